@@ -1,0 +1,311 @@
+/* Moonwire: one-sided, batched transfers between the memory of processes.
+ *
+ * An engine owns a listening port and a set of registered regions. It opens other engines as
+ * peers and reads or writes their regions by address; the peer's program takes no part.
+ *
+ * Rules for every call:
+ *  - Any thread may call anything at any time, except from inside a log sink.
+ *  - A negative mw_status is an error and mw_last_error() describes it. Outputs are written only
+ *    on success, unless a call says otherwise.
+ *  - Arguments are copied: nothing passed in is kept, except the memory being transferred.
+ *  - Handles are numbers in 1 .. 2^63-1. A stale or made-up one gives MW_ERR_HANDLE.
+ *  - A struct that starts with `size` can grow. Set it to sizeof the struct and zero what you do
+ *    not use; the MW_* initialiser beside each struct does both.
+ *  - `timeout_ms` is 0 to look without waiting, or MW_FOREVER.
+ */
+#ifndef MOONWIRE_MOONWIRE_H
+#define MOONWIRE_MOONWIRE_H
+
+#include <moonwire/status.h>
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define MW_VERSION_MAJOR 0
+#define MW_VERSION_MINOR 1
+#define MW_VERSION_PATCH 0
+
+#define MW_FOREVER ((int64_t)-1)
+
+/* Buffer sizes, the terminating NUL included. */
+#define MW_NAME_SIZE 272
+#define MW_LABEL_SIZE 16
+
+/* Input beyond these is refused with MW_ERR_LIMIT. */
+#define MW_MAX_ENGINES 4096               /* in a process */
+#define MW_MAX_REGIONS 1048576            /* in an engine */
+#define MW_MAX_PEERS 16384                /* opened by an engine, and connected to it */
+#define MW_MAX_TRANSFERS 1048576          /* not yet released, in an engine */
+#define MW_MAX_ENTRIES 268435456          /* in a request */
+#define MW_MAX_NOTIFICATION_BYTES 1048576 /* in a notification */
+
+typedef uint64_t mw_engine;
+typedef uint64_t mw_peer;
+typedef uint64_t mw_transfer;
+
+/* ---- The library ---------------------------------------------------------------------------- */
+
+/* The version of the library that is loaded, as "major.minor.patch". */
+const char *mw_version(void);
+
+/* Gives a JSON object with the version and the transports, devices, settings and limits that an
+ * engine created now would have. Free it with mw_free(). */
+mw_status mw_describe(char **json);
+
+/* Frees what the library allocated for the caller. NULL is allowed. */
+void mw_free(void *memory);
+
+typedef enum mw_log_level { MW_LOG_ERROR, MW_LOG_WARNING, MW_LOG_INFO, MW_LOG_DEBUG } mw_log_level;
+typedef void (*mw_log_sink)(void *context, mw_log_level level, const char *message);
+
+/* Sends the process's log lines to `sink`, or to standard error if it is NULL. The sink runs on
+ * any thread, one call at a time; it should not block. The old sink is not called after this. */
+void mw_set_log_sink(mw_log_sink sink, void *context);
+
+/* ---- Engines -------------------------------------------------------------------------------- */
+
+typedef struct mw_engine_options {
+    size_t size;
+    /* Where to listen: "host", "host:port" or "[v6]:port". With no port, or port 0, the system
+     * chooses one. "0.0.0.0" and "[::]" listen everywhere. NULL means "127.0.0.1". */
+    const char *name;
+    /* How peers are found. NULL means "P2PHANDSHAKE": by their "host:port", with no server. */
+    const char *metadata;
+    /* A transport to insist on, such as "tcp". NULL means "auto": the best that both ends have. */
+    const char *protocol;
+    /* "name=value" strings ending with a NULL, which override the environment. May be NULL. */
+    const char *const *settings;
+} mw_engine_options;
+
+#define MW_ENGINE_OPTIONS(...) ((mw_engine_options){.size = sizeof(mw_engine_options), __VA_ARGS__})
+
+/* Starts an engine, which listens and serves peers from then on. `options` may be NULL.
+ * MW_ERR_ADDRESS: the name does not resolve, is not this machine's, or its port is taken. */
+mw_status mw_engine_create(const mw_engine_options *options, mw_engine *engine);
+
+/* Cancels all transfers, ends calls that other threads are blocked in, and frees the engine with
+ * its peers and transfers. On return nothing touches its regions any more. */
+mw_status mw_engine_destroy(mw_engine engine);
+
+typedef struct mw_engine_info {
+    size_t size;
+    char name[MW_NAME_SIZE]; /* what peers pass to mw_peer_open() */
+    uint64_t incarnation;    /* random, and different for every engine ever created */
+    uint16_t port;
+} mw_engine_info;
+
+#define MW_ENGINE_INFO ((mw_engine_info){.size = sizeof(mw_engine_info)})
+
+mw_status mw_engine_query(mw_engine engine, mw_engine_info *info);
+
+/* Gives a descriptor for poll() or an event loop. It starts readable, and turns readable whenever
+ * a transfer ends or a notification arrives. When it is, call mw_engine_fd_clear() and then look
+ * at your transfers and notifications. The engine owns it. */
+mw_status mw_engine_fd(mw_engine engine, int *fd);
+mw_status mw_engine_fd_clear(mw_engine engine);
+
+/* ---- Memory --------------------------------------------------------------------------------- */
+
+/* What peers may do with a region. The engine's own transfers may use any region. */
+typedef enum mw_access { MW_LOCAL_ONLY = 1, MW_READ_ONLY = 2, MW_READ_WRITE = 3 } mw_access;
+
+typedef struct mw_region {
+    void *address;
+    uint64_t length;
+    mw_access access;
+    /* Where the memory is, such as "cpu" or "cpu:1" (a NUMA node). NULL or "*" finds out. */
+    const char *location;
+} mw_region;
+
+/* Makes memory usable in transfers, at once, also for peers that are already connected. Ranges
+ * may repeat and overlap: a byte has the widest access of the regions that hold it, and an entry
+ * may run across regions that touch. The batch form registers all or nothing. The memory must
+ * stay mapped until it has been unregistered. */
+mw_status mw_register(mw_engine engine, void *address, uint64_t length, mw_access access);
+mw_status mw_register_batch(mw_engine engine, const mw_region *regions, size_t count);
+
+/* Undoes the newest registration that starts at `address` and has the given length (and, in the
+ * batch form, access); 0 matches any. Peers lose the range at once, even in mid-transfer. This
+ * engine's own transfers that need it are waited for. After MW_OK nothing touches the bytes that
+ * no other region holds, and they may be reused or freed.
+ * MW_ERR_NOT_FOUND: some region is not registered, and nothing has changed.
+ * MW_ERR_BUSY: the time ran out. No new work reaches the range; call again before freeing it. */
+mw_status mw_unregister(mw_engine engine, void *address, uint64_t length, int64_t timeout_ms);
+mw_status mw_unregister_batch(mw_engine engine, const mw_region *regions, size_t count,
+                              int64_t timeout_ms);
+
+/* ---- Peers ---------------------------------------------------------------------------------- */
+
+/* Connects to the engine at "host:port", blocking for at most the connect_timeout setting.
+ * Opening a name again gives the same handle and needs a close of its own. The handle outlives
+ * broken connections and restarts of the peer: the next request reconnects. */
+mw_status mw_peer_open(mw_engine engine, const char *name, mw_peer *peer);
+
+/* The last close cancels the peer's transfers and drops its connections. */
+mw_status mw_peer_close(mw_engine engine, mw_peer peer);
+
+/* Makes one round trip to the peer, reconnecting first if need be. */
+mw_status mw_peer_probe(mw_engine engine, mw_peer peer, int64_t timeout_ms);
+
+/* Cuts off, in both directions, the peer that was opened as `name` or that calls itself so. It
+ * need not be open or responsive. After MW_OK nothing that it sent can land here, and its further
+ * requests fail with MW_ERR_DISCONNECTED until it opens this engine again. Our transfers to it end
+ * with the same status; our handle stays valid.
+ * MW_ERR_NOT_FOUND: no such peer is known. MW_ERR_BUSY: the time ran out; call again. */
+mw_status mw_disconnect(mw_engine engine, const char *name, int64_t timeout_ms);
+
+typedef struct mw_peer_info {
+    size_t size;
+    char name[MW_NAME_SIZE];       /* what the peer calls itself */
+    char transport[MW_LABEL_SIZE]; /* the one that carries its data */
+    uint64_t incarnation;          /* as of the last connection; it changes with a restart */
+    int connected;
+} mw_peer_info;
+
+#define MW_PEER_INFO ((mw_peer_info){.size = sizeof(mw_peer_info)})
+
+/* Reports what is known, without contacting the peer. */
+mw_status mw_peer_query(mw_engine engine, mw_peer peer, mw_peer_info *info);
+
+typedef struct mw_remote_region {
+    uint64_t address;
+    uint64_t length;
+    mw_access access;
+    char location[MW_LABEL_SIZE];
+} mw_remote_region;
+
+/* Asks the peer which regions it offers, oldest first. Free `*regions` with mw_free(). */
+mw_status mw_peer_regions(mw_engine engine, mw_peer peer, mw_remote_region **regions,
+                          size_t *count);
+
+/* ---- Transfers ------------------------------------------------------------------------------ */
+
+typedef enum mw_op { MW_READ = 1, MW_WRITE = 2 } mw_op;
+
+/* A write copies `local` to `remote`, a read the reverse. Both ranges must be registered. */
+typedef struct mw_entry {
+    void *local;
+    uint64_t remote; /* an address in the peer's process */
+    uint64_t length; /* 0 succeeds and moves nothing */
+} mw_entry;
+
+/* A paged cache: the same pages of every layer. Entry number `layer * page_count + i` pairs
+ * page local_pages[i] of local_bases[layer] with page remote_pages[i] of remote_bases[layer]. */
+typedef struct mw_pages {
+    size_t size;
+    size_t layer_count;
+    void *const *local_bases;
+    const uint64_t *remote_bases;
+    size_t page_count;
+    const uint32_t *local_pages;
+    const uint32_t *remote_pages;
+    uint64_t page_size;
+    /* Bytes from one page's start to the next; 0 means page_size. */
+    uint64_t local_stride;
+    uint64_t remote_stride;
+} mw_pages;
+
+#define MW_PAGES(...) ((mw_pages){.size = sizeof(mw_pages), __VA_ARGS__})
+
+/* Entries, like requests, run in no particular order. A bad entry fails alone. */
+typedef struct mw_request {
+    size_t size;
+    mw_peer peer;
+    mw_op op;
+    /* What to move: a list, or pages, or neither. */
+    const mw_entry *entries;
+    size_t entry_count;
+    const mw_pages *pages;
+    /* If not NULL, queued at the peer once, after every entry has succeeded. The transfer ends
+     * when the peer has it. */
+    const void *notification;
+    size_t notification_bytes;
+    /* If positive, the transfer is ended after this long even though it is moving. */
+    int64_t time_limit_ms;
+    /* If not 0, the request fails with MW_ERR_RESTARTED unless the peer is this incarnation. */
+    uint64_t incarnation;
+} mw_request;
+
+#define MW_REQUEST(...) ((mw_request){.size = sizeof(mw_request), __VA_ARGS__})
+
+/* Starts a transfer, which ends exactly once and must then be released. It blocks only while the
+ * peer already has max_pending_transfers under way. Once the transfer has ended, in any way, its
+ * local memory is never touched again. */
+mw_status mw_submit(mw_engine engine, const mw_request *request, mw_transfer *transfer);
+
+/* Submits, waits and releases. This is the path with the least latency. */
+mw_status mw_run(mw_engine engine, const mw_request *request);
+
+/* mw_run() for a list of entries. */
+mw_status mw_read(mw_engine engine, mw_peer peer, const mw_entry *entries, size_t count);
+mw_status mw_write(mw_engine engine, mw_peer peer, const mw_entry *entries, size_t count);
+
+/* Both give MW_PENDING while the transfer runs, and afterwards its result, as often as asked:
+ * MW_OK, or the status of the first entry that failed, or else that of the notification. A wait
+ * that times out gives MW_PENDING and changes nothing. */
+mw_status mw_transfer_test(mw_engine engine, mw_transfer transfer);
+mw_status mw_transfer_wait(mw_engine engine, mw_transfer transfer, int64_t timeout_ms);
+
+/* Gives MW_OK and the position of a transfer that has ended, however it ended, or MW_PENDING. */
+mw_status mw_transfer_wait_any(mw_engine engine, const mw_transfer *transfers, size_t count,
+                               int64_t timeout_ms, size_t *index);
+
+/* Gives the status of `count` entries from number `first` on: MW_PENDING, MW_OK or an error.
+ * The local memory of an entry that is not pending is never touched again. */
+mw_status mw_transfer_entries(mw_engine engine, mw_transfer transfer, size_t first, size_t count,
+                              mw_status *statuses);
+
+/* Returns MW_OK once the transfer has ended, within some tens of milliseconds whatever the peer
+ * does. Entries that had not finished get MW_ERR_CANCELLED. Other transfers go on. */
+mw_status mw_transfer_cancel(mw_engine engine, mw_transfer transfer);
+
+/* Frees the handle, cancelling the transfer first if it still runs. */
+mw_status mw_transfer_release(mw_engine engine, mw_transfer transfer);
+
+/* ---- Notifications -------------------------------------------------------------------------- */
+
+typedef struct mw_notification {
+    const char *sender; /* what the sender calls itself */
+    const void *data;   /* any bytes; a NUL follows them, for convenience */
+    size_t bytes;
+} mw_notification;
+
+/* Blocks until the peer has queued the message. MW_ERR_QUEUE_FULL: it has no room. */
+mw_status mw_notify(mw_engine engine, mw_peer peer, const void *data, size_t bytes);
+
+/* Takes the oldest notification, or gives MW_PENDING. Free it with mw_free(). */
+mw_status mw_notification_take(mw_engine engine, int64_t timeout_ms,
+                               mw_notification **notification);
+
+/* ---- Counters ------------------------------------------------------------------------------- */
+
+/* Traffic with one peer, over one transport, in one role. Fields may be added at the end. */
+typedef struct mw_counters {
+    const char *peer;
+    const char *transport;
+    int inbound; /* 0: our requests to the peer; 1: its requests to us */
+    uint64_t bytes_read;
+    uint64_t bytes_written;
+    uint64_t spans;         /* contiguous pieces moved, after merging and slicing */
+    uint64_t spans_refused; /* pieces that the target refused */
+    uint64_t notifications;
+    uint64_t connects;
+    /* Outbound only. */
+    uint64_t transfers; /* that have ended */
+    uint64_t transfers_failed;
+    uint64_t slices_resent;
+} mw_counters;
+
+typedef void (*mw_counters_visitor)(void *context, const mw_counters *counters);
+
+/* Calls `visit` on this thread for each row of a snapshot. A row is valid during its call. */
+mw_status mw_engine_counters(mw_engine engine, mw_counters_visitor visit, void *context);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

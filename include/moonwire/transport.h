@@ -1,0 +1,140 @@
+/* Moonwire: the interface between the engine and a transport.
+ *
+ * The engine owns batches, merging, slicing, retries, deadlines, notifications and access rules.
+ * A transport moves slices, and it pulls them: whenever one of its connections, rails or queues
+ * has room, it takes a slice cut to that one's limits. Faster rails thus carry more, and no
+ * queue forms inside the transport.
+ *
+ * The engine also dials streams: sockets, already greeted, that join a transport to its
+ * counterpart in the peer. TCP sends its data over them; a fabric would use one to exchange queue
+ * numbers and remote keys.
+ *
+ * The engine holds none of its locks while it calls a transport, and a transport may hold its own
+ * while it calls the engine. "Control thread" below is the engine's one thread for connection
+ * state: calls on it must not wait for a peer.
+ */
+#ifndef MOONWIRE_TRANSPORT_H
+#define MOONWIRE_TRANSPORT_H
+
+#include <moonwire/device.h>
+#include <moonwire/moonwire.h>
+
+#include <stdbool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Changes when an existing member changes meaning. New members go at the end, behind `size`. */
+#define MW_TRANSPORT_VERSION 1
+
+#define MW_SLICE_MAX_SPANS 1024
+#define MW_MAX_STREAMS 32 /* to one peer, numbered from 0 */
+
+typedef struct mw_core mw_core;   /* an engine, seen from inside */
+typedef struct mw_route mw_route; /* the engine's side of our requests to one peer */
+typedef struct mw_visit mw_visit; /* the engine's side of one peer's requests to us */
+
+/* Small transfers queue apart from bulk, so that a transport can keep them apart too. */
+typedef enum mw_traffic { MW_TRAFFIC_SMALL, MW_TRAFFIC_BULK, MW_TRAFFIC_KINDS } mw_traffic;
+
+/* Part of one transfer, as merged spans. The transport may empty the spans that are refused. */
+typedef struct mw_slice {
+    struct mw_slice *next; /* for the transport's own lists */
+    mw_op op;
+    uint32_t count;
+    uint64_t bytes;
+    mw_entry *spans;
+    bool refused;     /* set by the transport, which then fills in all of `verdicts` */
+    int8_t *verdicts; /* an mw_status for each span */
+} mw_slice;
+
+/* A thread that waits for a transfer and can work for the transport meanwhile. */
+typedef struct mw_waiter {
+    bool (*satisfied)(const struct mw_waiter *waiter); /* cheap; ask often */
+    int64_t deadline_ns;
+} mw_waiter;
+
+/* What the engine does for a transport. Any thread may call these, and none blocks.
+ * Times are CLOCK_MONOTONIC, in nanoseconds. */
+typedef struct mw_transport_host {
+    size_t size;
+
+    /* A setting's value by its name; durations are in nanoseconds. */
+    int64_t (*number_setting)(const mw_core *core, const char *name);
+    const char *(*text_setting)(const mw_core *core, const char *name);
+    /* Sets the message of the error that the running op is about to return. */
+    void (*explain)(const char *message);
+    /* Runs `job` on a helper thread, for set-up that blocks. `close` comes after all jobs. */
+    mw_status (*offload)(mw_core *core, void (*job)(void *argument), void *argument);
+
+    /* Asks for a stream. If it returns true, `adopt` or `reset` will follow. */
+    bool (*dial)(mw_route *route, uint32_t stream);
+    /* Bytes of unfinished transfers, whether taken or not. */
+    uint64_t (*backlog)(const mw_route *route, mw_traffic traffic);
+    /* The next slice, or NULL. One that is being retried keeps the size that it first had. */
+    mw_slice *(*take)(mw_route *route, mw_traffic traffic, uint32_t max_spans, uint64_t max_bytes);
+    /* Every slice that was taken comes back through one of these two, and only when nothing will
+     * touch its local memory again. `finish`: the bytes are in place, but for refused spans; the
+     * transport must call `take` again afterwards. `give_back`: a reset interrupted it. */
+    void (*finish)(mw_route *route, mw_slice *slice);
+    void (*give_back)(mw_route *route, mw_slice *slice);
+    /* Reports a broken link. The engine will reset it, and then retry or fail its transfers. */
+    void (*fail)(mw_route *route, mw_status status, const char *cause);
+
+    /* Judges a peer's access to each span's `remote` and `length`, which are addresses of ours.
+     * Fills in `verdicts` and returns the number refused. A verdict holds until `fence`. */
+    uint32_t (*admit)(mw_visit *visit, mw_op op, const mw_entry *spans, uint32_t count,
+                      int8_t *verdicts);
+    /* Adds a served request to the counters. */
+    void (*count)(mw_visit *visit, mw_op op, uint64_t bytes, uint32_t spans, uint32_t refused);
+} mw_transport_host;
+
+typedef struct mw_transport_ops {
+    size_t size;
+    uint32_t version;
+    const char *name;
+    int rank; /* of the transports that both ends have, the highest is used */
+
+    /* Optional. NULL if the transport can work on this machine, else why not (a static string). */
+    const char *(*obstacle)(void);
+    /* One instance for each engine. Both may block. A failed `open` leaves nothing behind;
+     * `close` comes after every link, visit and region has gone. */
+    mw_status (*open)(const mw_transport_host *host, mw_core *core, void **transport);
+    void (*close)(void *transport);
+
+    /* Optional; on the caller's thread; may block. `key` is whatever the transport wants back,
+     * such as its memory registration. `remove_memory` comes after `fence` has succeeded. */
+    mw_status (*add_memory)(void *transport, const mw_memory *memory, void **key);
+    void (*remove_memory)(void *transport, void *key);
+
+    /* The initiator's side. A link lasts as long as its peer's handle, through reconnections.
+     * `link_create` runs on the control thread. `link_destroy` follows a reset, and may block. */
+    mw_status (*link_create)(void *transport, mw_route *route, void **link);
+    void (*link_destroy)(void *link);
+    /* Control thread. Hands over a non-blocking socket that `dial` asked for. */
+    void (*adopt)(void *link, uint32_t stream, int fd);
+    /* Any thread; brief. There are slices to take. With a `waiter`, the transport may also work on
+     * this thread until the waiter is satisfied or due, or nothing has moved for the spin time. */
+    void (*drive)(void *link, mw_traffic traffic, const mw_waiter *waiter);
+    /* Control thread. Drops all connections and gives every slice back, now or as soon as the
+     * hardware has let go of it. The next `drive` starts afresh. */
+    void (*reset)(void *link);
+    /* Control thread. When the busy connection that has been silent longest last heard from the
+     * peer, or became busy. If none is busy, the last time that any did. */
+    int64_t (*last_progress)(void *link);
+
+    /* The target's side; control thread. `accept` hands over a stream that a peer dialled, even
+     * if it fails; `*served` is NULL at first and is the transport's to set. When `retire`
+     * returns, nothing that the peer sent over those streams can land any more. */
+    mw_status (*accept)(void *transport, mw_visit *visit, void **served, uint32_t stream, int fd);
+    void (*retire)(void *served);
+    /* Caller's thread; may block. Returns MW_OK once no access that `admit` would now refuse is
+     * under way, or MW_ERR_BUSY if that cannot be assured by the deadline. */
+    mw_status (*fence)(void *transport, int64_t deadline_ns);
+} mw_transport_ops;
+
+#ifdef __cplusplus
+}
+#endif
+#endif

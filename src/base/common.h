@@ -1,0 +1,32 @@
+/* Small helpers that every layer uses. */
+#ifndef MW_BASE_COMMON_H
+#define MW_BASE_COMMON_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define MW_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define MW_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MW_MAX(a, b) ((a) > (b) ? (a) : (b))
+#define MW_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
+
+#define MW_KIB ((size_t)1024)
+#define MW_MIB (1024 * MW_KIB)
+#define MW_CACHE_LINE 64
+
+/* Copies as much of `text` as fits, and always terminates. */
+static inline void mw_copy_text(char *to, size_t size, const char *text)
+{
+    size_t length = strnlen(text, size - 1);
+    memcpy(to, text, length);
+    to[length] = '\0';
+}
+
+/* Addresses cross the wire as integers; this is the one place where they turn back. */
+static inline void *mw_pointer(uint64_t address)
+{
+    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+#endif

@@ -1,0 +1,65 @@
+/* A pool of reference-counted objects, named by handles that are safe to get wrong.
+ *
+ * A handle holds a slot number and the slot's generation, so a stale one matches nothing. Slots
+ * stay mapped until the pool is destroyed, and an object keeps its bytes between uses (they are
+ * zero at first). Looking up and recycling take no lock. */
+#ifndef MW_BASE_HANDLES_H
+#define MW_BASE_HANDLES_H
+
+#include <moonwire/status.h>
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { MW_HANDLE_INDEX_BITS = 20, MW_HANDLE_SHELVES = 18 };
+
+typedef struct mw_handle_pool {
+    const char *what; /* plural, for messages */
+    size_t object_size;
+    uint32_t capacity; /* at most 2^MW_HANDLE_INDEX_BITS */
+    pthread_mutex_t growth_lock;
+    uint64_t first_generation; /* random, so that pools do not accept each other's handles */
+    atomic_uint slot_count;
+    _Atomic uint64_t free_stack;
+    char *shelves[MW_HANDLE_SHELVES]; /* each twice the size of the one before */
+} mw_handle_pool;
+
+#define MW_HANDLE_POOL(plural, type, limit)                                                        \
+    {                                                                                              \
+        .what = (plural), .object_size = sizeof(type), .capacity = (limit),                        \
+        .growth_lock = PTHREAD_MUTEX_INITIALIZER                                                   \
+    }
+
+void mw_handle_pool_destroy(mw_handle_pool *pool);
+
+/* Takes a free object, with one reference. It cannot be looked up until it is published. */
+mw_status mw_handle_create(mw_handle_pool *pool, void **object);
+
+/* Makes the handle valid. A valid handle keeps its object alive, as a reference does. */
+uint64_t mw_handle_publish(void *object);
+
+/* Makes the handle stale. The caller holds a reference. False if it was stale already. */
+bool mw_handle_revoke(void *object);
+
+uint64_t mw_handle_of(const void *object);
+
+/* Returns the object with a new reference, or NULL. */
+void *mw_handle_acquire(mw_handle_pool *pool, uint64_t handle);
+
+/* The same by slot number, for walking over all published objects. */
+void *mw_handle_acquire_slot(mw_handle_pool *pool, uint32_t slot);
+
+/* Adds a reference to an object that the caller knows to be alive. */
+void mw_handle_retain(void *object);
+
+/* Drops a reference. True: the object is dead, and the caller cleans it up and recycles it. */
+bool mw_handle_release(void *object);
+void mw_handle_recycle(mw_handle_pool *pool, void *object);
+
+/* The object in a slot, in whatever state, for the pool's owner when nobody else is left. */
+void *mw_handle_peek_slot(mw_handle_pool *pool, uint32_t slot);
+
+#endif

@@ -1,0 +1,283 @@
+#include "base/settings.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/log.h"
+
+#include <stdbool.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+#define PREFIX "MOONWIRE_"
+#define SETTING(field, suffix, mooncake, kind, ...)                                                \
+    {                                                                                              \
+        .name = #field, .variable = PREFIX suffix, .alias = (mooncake), .type = MW_SETTING_##kind, \
+        .offset = offsetof(mw_settings, field), __VA_ARGS__                                        \
+    }
+
+const mw_setting mw_setting_table[] = {
+    SETTING(log_level, "LOG_LEVEL", "MC_LOG_LEVEL", LEVEL, .fallback = "warning",
+            .help = "The least severe messages to log: error, warning, info or debug."),
+    SETTING(connect_timeout, "CONNECT_TIMEOUT", "MC_HANDSHAKE_CONNECT_TIMEOUT", DURATION,
+            .fallback = "5s", .least = "10ms", .most = "86400s",
+            .help = "How long resolving, connecting and greeting a peer may take."),
+    SETTING(stall_timeout, "STALL_TIMEOUT", "MC_TRANSFER_TIMEOUT", DURATION, .fallback = "30s",
+            .least = "250ms", .most = "86400s",
+            .help = "How long a peer may make no progress before its transfers fail."),
+    SETTING(max_reconnects, "MAX_RECONNECTS", NULL, COUNT, .fallback = "3", .least = "0",
+            .most = "1000",
+            .help = "How often in a row a broken link is remade before its transfers fail."),
+    SETTING(max_pending_transfers, "MAX_PENDING_TRANSFERS", NULL, COUNT, .fallback = "16384",
+            .least = "1", .most = "1048576",
+            .help = "Transfers under way to one peer. Further submissions wait."),
+    SETTING(max_notifications, "MAX_NOTIFICATIONS", NULL, COUNT, .fallback = "65536", .least = "1",
+            .most = "16777216", .help = "Notifications received and not yet taken."),
+    SETTING(notification_memory, "NOTIFICATION_MEMORY", NULL, BYTES, .fallback = "64MiB",
+            .least = "1MiB", .most = "64GiB",
+            .help = "Bytes of notifications received and not yet taken."),
+    SETTING(spin, "SPIN", NULL, DURATION, .fallback = "50us", .least = "0", .most = "1s",
+            .help = "How long a thread polls for more work before it sleeps."),
+    SETTING(force_tcp, "FORCE_TCP", "MC_FORCE_TCP", FLAG, .fallback = "off",
+            .help = "Use TCP sockets, whatever else both ends have."),
+    SETTING(tcp_threads, "TCP_THREADS", NULL, COUNT, .fallback = "0", .least = "0", .most = "64",
+            .help = "I/O threads for all peers together. 0 means one for each processor, up to 8."),
+    SETTING(tcp_connections, "TCP_CONNECTIONS", "MC_TCP_LANES_PER_PEER", COUNT, .fallback = "0",
+            .least = "0", .most = "16",
+            .help = "Bulk connections to each peer. 0 means one for each I/O thread, up to 4."),
+    SETTING(tcp_frame_size, "TCP_FRAME_SIZE", NULL, BYTES, .fallback = "256KiB", .least = "4KiB",
+            .most = "16MiB", .help = "The most data in one frame."),
+    SETTING(tcp_congestion, "TCP_CONGESTION", NULL, TEXT, .fallback = "auto",
+            .help = "Congestion control: an algorithm, system, or auto (reno on loopback, else "
+                    "the system's)."),
+    SETTING(advertise_host, "ADVERTISE_HOST", "MC_TCP_BIND_ADDRESS", TEXT, .fallback = "",
+            .help = "The host that an engine with a wildcard name gives out as its own."),
+};
+
+const size_t mw_setting_count = MW_COUNT_OF(mw_setting_table);
+
+typedef struct keyword {
+    const char *word;
+    int64_t value;
+} keyword;
+
+static const keyword no_unit[] = {{"", 1}, {0}};
+static const keyword byte_units[] = {{"", 1},          {"B", 1},         {"K", 1 << 10},
+                                     {"KiB", 1 << 10}, {"M", 1 << 20},   {"MiB", 1 << 20},
+                                     {"G", 1 << 30},   {"GiB", 1 << 30}, {0}};
+static const keyword time_units[] = {
+    {"", MW_SECOND}, {"s", MW_SECOND}, {"ms", MW_MILLISECOND}, {"us", MW_MICROSECOND}, {0}};
+static const keyword flag_words[] = {{"1", 1},   {"on", 1},    {"true", 1}, {"yes", 1}, {"0", 0},
+                                     {"off", 0}, {"false", 0}, {"no", 0},   {0}};
+static const keyword level_words[] = {
+    {"error", MW_LOG_ERROR}, {"warning", MW_LOG_WARNING}, {"warn", MW_LOG_WARNING},
+    {"info", MW_LOG_INFO},   {"debug", MW_LOG_DEBUG},     {"trace", MW_LOG_DEBUG},
+    {0}};
+
+static bool parse_keyword(const keyword *words, const char *text, int64_t *value)
+{
+    for (; words->word; words++) {
+        if (strcasecmp(words->word, text) == 0) {
+            *value = words->value;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Not strtod(): its decimal point depends on the program's locale. */
+static bool parse_quantity(const keyword *units, const char *text, int64_t *value)
+{
+    int64_t digits = 0;
+    int64_t divisor = 0; /* 0 until the decimal point */
+    int digit_count = 0;
+    for (; (*text >= '0' && *text <= '9') || (*text == '.' && divisor == 0); text++) {
+        if (*text == '.') {
+            divisor = 1;
+            continue;
+        }
+        if (++digit_count > 18)
+            return false;
+        digits = digits * 10 + (*text - '0');
+        divisor *= 10;
+    }
+    divisor = MW_MAX(divisor, 1);
+    int64_t unit = 0;
+    if (digit_count == 0 || !parse_keyword(units, text + strspn(text, " "), &unit) ||
+        __builtin_mul_overflow(digits, unit, &digits))
+        return false;
+    *value = digits / divisor;
+    return digits % divisor == 0;
+}
+
+static mw_status parse_in_range(const mw_setting *setting, const keyword *units, const char *source,
+                                const char *text, int64_t *value)
+{
+    int64_t least = 0;
+    int64_t most = 0;
+    parse_quantity(units, setting->least, &least);
+    parse_quantity(units, setting->most, &most);
+    if (parse_quantity(units, text, value) && *value >= least && *value <= most)
+        return MW_OK;
+    return mw_fail(MW_ERR_INVALID, "%s=%.64s: expected a value from %s to %s", source, text,
+                   setting->least, setting->most);
+}
+
+static mw_status parse_choice(const keyword *words, const char *expected, const char *source,
+                              const char *text, int64_t *value)
+{
+    if (parse_keyword(words, text, value))
+        return MW_OK;
+    return mw_fail(MW_ERR_INVALID, "%s=%.64s: expected %s", source, text, expected);
+}
+
+static mw_status apply(mw_settings *settings, const mw_setting *setting, const char *source,
+                       const char *text)
+{
+    void *field = (char *)settings + setting->offset;
+    switch (setting->type) {
+    case MW_SETTING_COUNT:
+        return parse_in_range(setting, no_unit, source, text, field);
+    case MW_SETTING_BYTES:
+        return parse_in_range(setting, byte_units, source, text, field);
+    case MW_SETTING_DURATION:
+        return parse_in_range(setting, time_units, source, text, field);
+    case MW_SETTING_FLAG:
+        return parse_choice(flag_words, "on or off", source, text, field);
+    case MW_SETTING_LEVEL:
+        return parse_choice(level_words, "error, warning, info or debug", source, text, field);
+    case MW_SETTING_TEXT:
+        break;
+    }
+    if (strlen(text) >= MW_SETTING_TEXT_SIZE)
+        return mw_fail(MW_ERR_INVALID, "%s: the value is too long", source);
+    mw_copy_text(field, MW_SETTING_TEXT_SIZE, text);
+    return MW_OK;
+}
+
+static const mw_setting *find_setting(const char *name, size_t length)
+{
+    for (size_t i = 0; i < mw_setting_count; i++) {
+        const mw_setting *setting = &mw_setting_table[i];
+        if (strlen(setting->name) == length && strncmp(setting->name, name, length) == 0)
+            return setting;
+    }
+    return NULL;
+}
+
+/* An empty variable counts as unset, as launch scripts often leave them so. */
+static const char *read_variable(const char *name)
+{
+    const char *text = getenv(name);
+    return text && *text ? text : NULL;
+}
+
+const char *mw_setting_from_environment(const mw_setting *setting, const char **source)
+{
+    *source = setting->variable;
+    const char *text = read_variable(setting->variable);
+    if (!text && setting->alias) {
+        *source = setting->alias;
+        /* Mooncake's flags are on whenever they exist, even as "0". */
+        if (setting->type == MW_SETTING_FLAG)
+            text = getenv(setting->alias) ? "on" : NULL;
+        else
+            text = read_variable(setting->alias);
+    }
+    if (text)
+        return text;
+    *source = "default";
+    return setting->fallback;
+}
+
+static mw_status apply_override(mw_settings *settings, const char *assignment)
+{
+    size_t name_length = strcspn(assignment, "=");
+    const mw_setting *setting = find_setting(assignment, name_length);
+    if (!setting || assignment[name_length] != '=')
+        return mw_fail(MW_ERR_INVALID,
+                       "bad setting \"%.80s\": expected name=value, with a name that "
+                       "`moonwire info` lists",
+                       assignment);
+    return apply(settings, setting, setting->name, assignment + name_length + 1);
+}
+
+mw_status mw_settings_load(mw_settings *settings, const char *const *overrides)
+{
+    /* Ignoring a secret would leave open an engine that its owner believes closed. */
+    if (read_variable(PREFIX "SECRET") || read_variable(PREFIX "SECRET_FILE"))
+        return mw_fail(MW_ERR_UNSUPPORTED, "a secret is set, but this version cannot authenticate "
+                                           "peers; unset " PREFIX "SECRET and " PREFIX "SECRET_FILE");
+    mw_status status = MW_OK;
+    for (size_t i = 0; i < mw_setting_count && status == MW_OK; i++) {
+        const char *source = NULL;
+        const char *text = mw_setting_from_environment(&mw_setting_table[i], &source);
+        status = apply(settings, &mw_setting_table[i], source, text);
+    }
+    for (; overrides && *overrides && status == MW_OK; overrides++)
+        status = apply_override(settings, *overrides);
+    return status;
+}
+
+enum { LONGEST_VARIABLE = 64 };
+
+/* Levenshtein's. */
+static size_t edit_distance(const char *known, const char *typed, size_t length)
+{
+    size_t row[LONGEST_VARIABLE + 1];
+    for (size_t column = 0; column <= length; column++)
+        row[column] = column;
+    for (; *known; known++) {
+        size_t diagonal = row[0]++;
+        for (size_t column = 1; column <= length; column++) {
+            size_t replaced = diagonal + (*known != typed[column - 1]);
+            diagonal = row[column];
+            row[column] = MW_MIN(replaced, MW_MIN(row[column], row[column - 1]) + 1);
+        }
+    }
+    return row[length];
+}
+
+static void warn_if_unknown(mw_log_level threshold, const char *variable, size_t length)
+{
+    const char *nearest = NULL;
+    size_t least = SIZE_MAX;
+    for (size_t i = 0; i < mw_setting_count; i++) {
+        size_t distance = edit_distance(mw_setting_table[i].variable, variable, length);
+        if (distance < least) {
+            least = distance;
+            nearest = mw_setting_table[i].variable;
+        }
+    }
+    if (least > 0 && least <= 3)
+        mw_log(threshold, MW_LOG_WARNING, "%.*s is not a setting; did you mean %s?", (int)length,
+               variable, nearest);
+    else if (least > 0)
+        mw_log(threshold, MW_LOG_WARNING, "%.*s is not a setting; `moonwire info` lists them",
+               (int)length, variable);
+}
+
+void mw_settings_warn_of_typos(const mw_settings *settings)
+{
+    for (char **entry = environ; entry && *entry; entry++) {
+        size_t length = strcspn(*entry, "=");
+        if (strncmp(*entry, PREFIX, strlen(PREFIX)) == 0 && length <= LONGEST_VARIABLE)
+            warn_if_unknown((mw_log_level)settings->log_level, *entry, length);
+    }
+}
+
+int64_t mw_settings_number(const mw_settings *settings, const char *name)
+{
+    const mw_setting *setting = find_setting(name, strlen(name));
+    if (!setting || setting->type == MW_SETTING_TEXT)
+        return 0;
+    return *(const int64_t *)((const char *)settings + setting->offset);
+}
+
+const char *mw_settings_text(const mw_settings *settings, const char *name)
+{
+    const mw_setting *setting = find_setting(name, strlen(name));
+    if (!setting || setting->type != MW_SETTING_TEXT)
+        return "";
+    return (const char *)settings + setting->offset;
+}

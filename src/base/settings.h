@@ -1,0 +1,67 @@
+/* Every setting. The table in settings.c declares them, and nothing else reads the environment. */
+#ifndef MW_BASE_SETTINGS_H
+#define MW_BASE_SETTINGS_H
+
+#include <moonwire/status.h>
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { MW_SETTING_TEXT_SIZE = 256 };
+
+/* Durations are in nanoseconds. */
+typedef struct mw_settings {
+    int64_t log_level;
+    int64_t connect_timeout;
+    int64_t stall_timeout;
+    int64_t max_reconnects;
+    int64_t max_pending_transfers;
+    int64_t max_notifications;
+    int64_t notification_memory;
+    int64_t spin;
+    int64_t force_tcp;
+    int64_t tcp_threads;
+    int64_t tcp_connections;
+    int64_t tcp_frame_size;
+    char tcp_congestion[MW_SETTING_TEXT_SIZE];
+    char advertise_host[MW_SETTING_TEXT_SIZE];
+} mw_settings;
+
+typedef enum mw_setting_type {
+    MW_SETTING_COUNT,
+    MW_SETTING_BYTES,    /* "65536", "64K", "1MiB" */
+    MW_SETTING_DURATION, /* "30" (seconds), "1.5s", "250ms", "50us" */
+    MW_SETTING_FLAG,
+    MW_SETTING_LEVEL,
+    MW_SETTING_TEXT,
+} mw_setting_type;
+
+typedef struct mw_setting {
+    const char *name;
+    const char *variable;
+    const char *alias; /* Mooncake's variable, or NULL */
+    mw_setting_type type;
+    size_t offset;
+    const char *fallback;
+    const char *least, *most; /* for numbers, written as values are */
+    const char *help;
+} mw_setting;
+
+extern const mw_setting mw_setting_table[];
+extern const size_t mw_setting_count;
+
+/* Applies the defaults, then the environment, then `overrides` ("name=value", may be NULL). */
+mw_status mw_settings_load(mw_settings *settings, const char *const *overrides);
+
+/* Warns about MOONWIRE_* variables that mean nothing, naming the likely one. */
+void mw_settings_warn_of_typos(const mw_settings *settings);
+
+/* The setting's text in the environment or else its default; `source` gets the variable's name or
+ * "default". */
+const char *mw_setting_from_environment(const mw_setting *setting, const char **source);
+
+/* By name, for plug-ins. An unknown name gives 0 or "". */
+int64_t mw_settings_number(const mw_settings *settings, const char *name);
+const char *mw_settings_text(const mw_settings *settings, const char *name);
+
+#endif

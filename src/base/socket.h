@@ -1,0 +1,30 @@
+/* Non-blocking TCP sockets. Those that return a descriptor return -1 and set errno on failure. */
+#ifndef MW_BASE_SOCKET_H
+#define MW_BASE_SOCKET_H
+
+#include "base/address.h"
+
+#include <errno.h>
+
+/* `congestion` is the tcp_congestion setting. `address` gets the port that was bound. */
+int mw_socket_listen(mw_address *address, const char *congestion);
+int mw_socket_accept(int listener, const char *congestion, mw_address *from);
+
+/* The outcome arrives as the first event on the socket. */
+int mw_socket_connect(const mw_address *address, const char *congestion);
+
+/* Whether this process may use the named congestion control. */
+bool mw_congestion_usable(const char *congestion);
+
+/* Closes after what was sent has gone out, even if a forked child shares the socket. */
+void mw_socket_close(int fd);
+
+/* Closes and discards whatever the kernel has not sent yet. */
+void mw_socket_abort(int fd);
+
+static inline bool mw_would_block(int error)
+{
+    return error == EAGAIN || error == EINTR;
+}
+
+#endif

@@ -1,0 +1,91 @@
+#include "base/thread.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+mw_status mw_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
+{
+    sigset_t all;
+    sigset_t original;
+    sigfillset(&all);
+    /* A blocked fault would kill the process behind the back of its crash handler. */
+    sigdelset(&all, SIGSEGV);
+    sigdelset(&all, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &all, &original);
+    int error = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &original, NULL);
+    if (error != 0)
+        return mw_fail(MW_ERR_SYSTEM, "cannot start a thread: %s", mw_errno_text(error));
+    pthread_setname_np(*thread, name);
+    return MW_OK;
+}
+
+unsigned mw_cpu_count(void)
+{
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        return (unsigned)CPU_COUNT(&allowed);
+    long online = sysconf(_SC_NPROCESSORS_ONLN);
+    return online > 0 ? (unsigned)online : 1;
+}
+
+bool mw_futex_wait(atomic_uint *word, unsigned expected, int64_t deadline)
+{
+    if (deadline != MW_NEVER && mw_now() >= deadline)
+        return false;
+    struct timespec until = {.tv_sec = deadline / MW_SECOND, .tv_nsec = deadline % MW_SECOND};
+    long result = syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, expected,
+                          deadline == MW_NEVER ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);
+    return result == 0 || errno != ETIMEDOUT;
+}
+
+void mw_futex_wake_all(atomic_uint *word)
+{
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+void mw_latch_raise(mw_latch *latch)
+{
+    if (atomic_exchange(&latch->state, MW_LATCH_RAISED) == MW_LATCH_AWAITED)
+        mw_futex_wake_all(&latch->state);
+}
+
+bool mw_latch_wait(mw_latch *latch, int64_t deadline)
+{
+    while (!mw_latch_raised(latch)) {
+        unsigned down = MW_LATCH_DOWN;
+        atomic_compare_exchange_strong(&latch->state, &down, MW_LATCH_AWAITED);
+        if (!mw_futex_wait(&latch->state, MW_LATCH_AWAITED, deadline))
+            return mw_latch_raised(latch);
+    }
+    return true;
+}
+
+void mw_bell_ring(mw_bell *bell)
+{
+    if (atomic_load(&bell->listeners) == 0)
+        return;
+    atomic_fetch_add(&bell->rings, 1);
+    mw_futex_wake_all(&bell->rings);
+}
+
+bool mw_bell_await(mw_bell *bell, bool (*holds)(void *context), void *context, int64_t deadline)
+{
+    atomic_fetch_add(&bell->listeners, 1);
+    bool held = false;
+    unsigned rings = 0;
+    do {
+        rings = atomic_load(&bell->rings);
+        held = holds(context);
+    } while (!held && mw_futex_wait(&bell->rings, rings, deadline));
+    atomic_fetch_sub(&bell->listeners, 1);
+    return held;
+}

@@ -1,0 +1,57 @@
+/* Threads, and the ways in which they sleep. */
+#ifndef MW_BASE_THREAD_H
+#define MW_BASE_THREAD_H
+
+#include <moonwire/status.h>
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Starts a thread with all signals blocked, so that the program's handlers never run on it. */
+mw_status mw_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
+                          void *argument);
+
+/* How many processors this process may run on. */
+unsigned mw_cpu_count(void);
+
+/* Sleeps while `*word` is `expected`. May return early; false means that the deadline passed. */
+bool mw_futex_wait(atomic_uint *word, unsigned expected, int64_t deadline);
+void mw_futex_wake_all(atomic_uint *word);
+
+/* A one-time event. Raising it costs a system call only if somebody sleeps on it. */
+typedef struct mw_latch {
+    atomic_uint state;
+} mw_latch;
+
+enum { MW_LATCH_DOWN, MW_LATCH_AWAITED, MW_LATCH_RAISED };
+
+static inline bool mw_latch_raised(const mw_latch *latch)
+{
+    return atomic_load(&latch->state) == MW_LATCH_RAISED;
+}
+
+static inline void mw_latch_reset(mw_latch *latch)
+{
+    atomic_store_explicit(&latch->state, MW_LATCH_DOWN, memory_order_relaxed);
+}
+
+/* The waiter may free the latch as soon as it is up: the wake-up uses only its address. */
+void mw_latch_raise(mw_latch *latch);
+bool mw_latch_wait(mw_latch *latch, int64_t deadline);
+
+/* A recurring event, for conditions that no one lock guards. Ringing costs one load unless
+ * somebody listens. The condition must be published by a sequentially consistent store, or under
+ * a lock that `holds` takes too. */
+typedef struct mw_bell {
+    atomic_uint rings;
+    atomic_uint listeners;
+} mw_bell;
+
+void mw_bell_ring(mw_bell *bell);
+
+/* Sleeps until `holds` returns true, or returns false at the deadline. */
+bool mw_bell_await(mw_bell *bell, bool (*holds)(void *context), void *context, int64_t deadline);
+
+#endif

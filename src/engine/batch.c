@@ -1,0 +1,239 @@
+#include "engine/batch.h"
+
+#include "base/error.h"
+#include "engine/core.h"
+#include "engine/queue.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Up to here a transfer is about latency: splitting it would cost more than it saves. */
+#define SMALL_TRANSFER_BYTES (64 * MW_KIB)
+
+void mw_batch_release(mw_batch *batch)
+{
+    if (!mw_handle_release(batch))
+        return;
+    mw_peer_state *peer = batch->peer;
+    free(batch->errand.payload);
+    free(batch->errand.answer);
+    mw_entries_trim(&batch->entries);
+    mw_handle_recycle(&peer->core->batches, batch);
+    mw_peer_release(peer);
+}
+
+void mw_batch_discard(mw_batch *batch)
+{
+    mw_handle_revoke(batch);
+    mw_batch_release(batch);
+}
+
+void mw_batches_destroy(mw_core *core)
+{
+    for (uint32_t slot = 0; slot < atomic_load(&core->batches.slot_count); slot++) {
+        mw_batch *batch = mw_handle_acquire_slot(&core->batches, slot);
+        if (batch)
+            mw_batch_discard(batch);
+        free(((mw_batch *)mw_handle_peek_slot(&core->batches, slot))->entries.storage);
+    }
+    mw_handle_pool_destroy(&core->batches);
+}
+
+/* ---- Submitting ----------------------------------------------------------------------------- */
+
+static mw_status copy_errand(mw_errand *errand, const mw_request *request, mw_verb verb)
+{
+    size_t bytes = request->notification_bytes;
+    if (!request->notification && bytes > 0)
+        return mw_fail(MW_ERR_INVALID, "the notification is NULL, but its size is %zu", bytes);
+    if (bytes > MW_MAX_NOTIFICATION_BYTES)
+        return mw_fail(MW_ERR_LIMIT, "a notification of %zu bytes is over the limit of %d", bytes,
+                       MW_MAX_NOTIFICATION_BYTES);
+    errand->verb = verb;
+    errand->pending = verb != MW_VERB_NONE;
+    if (bytes == 0)
+        return MW_OK;
+    errand->payload = malloc(bytes);
+    if (!errand->payload)
+        return mw_fail_no_memory("a notification");
+    memcpy(errand->payload, request->notification, bytes);
+    errand->payload_bytes = (uint32_t)bytes;
+    return MW_OK;
+}
+
+static void init_batch(mw_batch *batch, mw_peer_state *peer, const mw_request *request)
+{
+    memset(&batch->peer, 0, offsetof(mw_batch, cause) - offsetof(mw_batch, peer));
+    batch->peer = peer;
+    batch->incarnation = request->incarnation;
+    batch->alarm = request->time_limit_ms > 0 ? mw_deadline_after(request->time_limit_ms) : MW_NEVER;
+    mw_list_init(&batch->in_peer);
+    mw_list_init(&batch->in_queue);
+    mw_list_init(&batch->flying);
+    mw_list_init(&batch->returned);
+}
+
+static bool claim_place(void *context)
+{
+    mw_peer_state *peer = context;
+    unsigned pending = atomic_load(&peer->pending);
+    while (pending < peer->core->settings.max_pending_transfers) {
+        if (atomic_compare_exchange_weak(&peer->pending, &pending, pending + 1))
+            return true;
+    }
+    return false;
+}
+
+static mw_status await_place(mw_peer_state *peer, int64_t deadline)
+{
+    if (claim_place(peer) || mw_bell_await(&peer->core->transfer_ended, claim_place, peer, deadline))
+        return MW_OK;
+    return mw_fail(MW_ERR_TIMEOUT,
+                   "peer %s: the time limit passed while max_pending_transfers were under way",
+                   peer->name);
+}
+
+/* An unregistration looks for published batches once it has changed the regions. Checking and
+ * publishing under one lock means that it finds this batch or that this batch sees the change. */
+static void check_and_publish(mw_core *core, mw_batch *batch)
+{
+    mw_read_lock(&core->regions.lock);
+    mw_entries_check(&batch->entries, &core->regions.live);
+    batch->traffic = batch->entries.bytes <= SMALL_TRANSFER_BYTES ? MW_TRAFFIC_SMALL : MW_TRAFFIC_BULK;
+    mw_handle_publish(batch);
+    mw_read_unlock(&core->regions.lock);
+}
+
+mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb, bool will_wait,
+                          mw_batch **submitted)
+{
+    mw_peer_state *peer = mw_peer_acquire(core, request->peer);
+    if (!peer)
+        return MW_ERR_HANDLE;
+    void *slot = NULL;
+    mw_status status = mw_handle_create(&core->batches, &slot);
+    if (status != MW_OK) {
+        mw_peer_release(peer);
+        return status;
+    }
+    mw_batch *batch = slot;
+    init_batch(batch, peer, request);
+    status = copy_errand(&batch->errand, request, verb);
+    if (status == MW_OK)
+        status = mw_entries_copy(&batch->entries, request, &core->kept_entry_bytes);
+    if (status != MW_OK)
+        mw_set_error("request to peer %s: %s", peer->name, mw_last_error());
+    else
+        status = await_place(peer, batch->alarm);
+    if (status != MW_OK) {
+        mw_batch_release(batch);
+        return status;
+    }
+    check_and_publish(core, batch);
+
+    mw_peer_lock(peer);
+    mw_queue_add(batch);
+    mw_route *route = will_wait ? NULL : mw_queue_route(batch);
+    mw_peer_unlock(peer);
+    if (route)
+        route->transport->ops.drive(route->link, batch->traffic, NULL);
+    *submitted = batch;
+    return MW_OK;
+}
+
+/* ---- Waiting -------------------------------------------------------------------------------- */
+
+typedef struct batch_waiter {
+    mw_waiter waiter;
+    const mw_batch *batch;
+} batch_waiter;
+
+static bool batch_has_ended(const mw_waiter *waiter)
+{
+    return mw_latch_raised(&((const batch_waiter *)waiter)->batch->ended);
+}
+
+bool mw_batch_await(mw_batch *batch, int64_t deadline)
+{
+    if (mw_latch_raised(&batch->ended))
+        return true;
+    mw_peer_lock(batch->peer);
+    mw_route *route = mw_queue_route(batch);
+    mw_peer_unlock(batch->peer);
+    if (route) {
+        batch_waiter helper = {{.satisfied = batch_has_ended, .deadline_ns = deadline}, batch};
+        route->transport->ops.drive(route->link, batch->traffic, &helper.waiter);
+    }
+    return mw_latch_wait(&batch->ended, deadline);
+}
+
+mw_status mw_batch_run(mw_core *core, const mw_request *request, mw_verb verb, mw_batch **kept)
+{
+    mw_batch *batch = NULL;
+    mw_status status = mw_batch_submit(core, request, verb, true, &batch);
+    if (status != MW_OK)
+        return status;
+    mw_batch_await(batch, MW_NEVER);
+    status = mw_batch_result(batch);
+    if (status == MW_OK && kept)
+        *kept = batch;
+    else
+        mw_batch_discard(batch);
+    return status;
+}
+
+/* ---- Explaining ----------------------------------------------------------------------------- */
+
+static const char *cause_of(const mw_batch *batch, mw_status status)
+{
+    if (status == batch->stopped)
+        return batch->cause;
+    switch (status) {
+    case MW_ERR_LOCAL_RANGE:
+        return "the local range is not registered; register it first";
+    case MW_ERR_REMOTE_RANGE:
+        return "the peer has not registered the remote range for peers; check the address";
+    case MW_ERR_READ_ONLY:
+        return batch->entries.op == MW_WRITE
+                   ? "the peer registered the range read-only; it must use MW_READ_WRITE"
+                   : "the local memory is not writable";
+    case MW_ERR_QUEUE_FULL:
+        return "its notification queue is full; it must take some, or raise max_notifications or "
+               "notification_memory";
+    case MW_ERR_NO_MEMORY:
+        return "the peer is out of memory";
+    default:
+        return mw_status_text(status);
+    }
+}
+
+static mw_status explain_entries(const mw_batch *batch)
+{
+    const mw_entries *entries = &batch->entries;
+    mw_status status = (mw_status)entries->failures[entries->first_failed];
+    mw_entry entry = mw_entries_at(entries, entries->first_failed);
+    char place[64] = "";
+    if (!entries->list)
+        snprintf(place, sizeof place, "layer %zu, page %zu of the list, ",
+                 entries->first_failed / entries->pages.page_count,
+                 entries->first_failed % entries->pages.page_count);
+    return mw_fail(status,
+                   "%s peer %s: %u of %u entries failed, first entry %u (%slocal %p, remote "
+                   "0x%" PRIx64 ", %" PRIu64 " bytes): %s",
+                   entries->op == MW_WRITE ? "write to" : "read from", batch->peer->name,
+                   entries->failed_count, entries->count, entries->first_failed, place, entry.local,
+                   entry.remote, entry.length, cause_of(batch, status));
+}
+
+mw_status mw_batch_result(const mw_batch *batch)
+{
+    if (batch->entries.failed_count > 0)
+        return explain_entries(batch);
+    mw_status status = batch->errand.status;
+    if (status == MW_OK)
+        return MW_OK;
+    return mw_fail(status, "%speer %s: %s",
+                   batch->errand.verb == MW_VERB_NOTIFY ? "notification to " : "",
+                   batch->peer->name, cause_of(batch, status));
+}

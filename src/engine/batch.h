@@ -1,0 +1,71 @@
+/* A transfer, from its submission to its release. */
+#ifndef MW_ENGINE_BATCH_H
+#define MW_ENGINE_BATCH_H
+
+#include "base/thread.h"
+#include "engine/entries.h"
+#include "engine/peer.h"
+#include "engine/wire.h"
+
+/* A control request, sent once all of the batch's entries have succeeded. Probes and region
+ * listings are batches with an errand and no entries, and so share deadlines and retries. */
+typedef struct mw_errand {
+    mw_verb verb;
+    bool pending;
+    mw_status status;
+    uint64_t sequence; /* 0 until first sent; the same when sent again */
+    uint8_t *payload;
+    uint32_t payload_bytes;
+    uint8_t *answer;
+    uint32_t answer_bytes;
+} mw_errand;
+
+typedef struct mw_batch {
+    mw_entries entries; /* first, because it outlives the rest */
+
+    mw_peer_state *peer; /* holds a reference */
+    mw_traffic traffic;
+    mw_latch ended; /* once raised, nothing below changes */
+
+    /* Under the peer's lock. */
+    mw_list in_peer;
+    mw_list in_queue; /* of the ready ones, or of errands */
+    bool over;        /* it has ended, though `ended` may not be raised yet */
+    struct mw_batch *next_ended;
+    mw_position next;  /* the first byte not yet cut */
+    mw_list flying;    /* cuts that a transport holds */
+    mw_list returned;  /* cuts to send again */
+    uint64_t unfinished_bytes;
+    mw_errand errand;
+    uint64_t incarnation; /* of the peer that it is meant for; 0 while that is open */
+    bool connected;       /* it has been under way on a live link */
+    int64_t submitted_at; /* set only if the link was not up then */
+    int64_t alarm;        /* its time limit, or once stopped, the end of its grace */
+    int64_t reconnects;   /* since it last made progress */
+    mw_status stopped;    /* MW_OK unless it is being ended early */
+    char cause[MW_CAUSE_SIZE];
+} mw_batch;
+
+/* Submits `request`, with `verb` as its errand, and waits for the result. If `kept` is not NULL
+ * and all went well, it gets the batch, to be discarded by the caller. */
+mw_status mw_batch_run(mw_core *core, const mw_request *request, mw_verb verb, mw_batch **kept);
+
+/* Submits `request` and gives the batch with a reference. Its handle is valid. */
+mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb, bool will_wait,
+                          mw_batch **submitted);
+
+/* Works and then sleeps until the batch ends (true) or the deadline passes. */
+bool mw_batch_await(mw_batch *batch, int64_t deadline);
+
+/* Of an ended batch. Sets the error message. */
+mw_status mw_batch_result(const mw_batch *batch);
+
+void mw_batch_release(mw_batch *batch);
+
+/* Revokes an ended batch's handle and drops the reference. */
+void mw_batch_discard(mw_batch *batch);
+
+/* When the engine is destroyed and every batch has ended. */
+void mw_batches_destroy(mw_core *core);
+
+#endif

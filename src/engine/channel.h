@@ -1,0 +1,59 @@
+/* A connection that carries control messages. It belongs to the control thread.
+ *
+ * It reads no byte beyond the message at hand, so that the socket can be handed to a transport
+ * after the greeting. */
+#ifndef MW_ENGINE_CHANNEL_H
+#define MW_ENGINE_CHANNEL_H
+
+#include "base/loop.h"
+#include "engine/wire.h"
+
+typedef struct mw_channel mw_channel;
+
+/* Either may close or free the channel. Neither is ever called from inside mw_channel_send(). */
+typedef struct mw_channel_handler {
+    void (*message)(mw_channel *channel, const mw_message *message);
+    void (*broken)(mw_channel *channel, mw_status status, const char *cause);
+    uint32_t max_body_bytes;
+    /* Read nothing while output is queued: for the end that answers, so that a peer that never
+     * reads cannot fill our memory. */
+    bool lockstep;
+} mw_channel_handler;
+
+typedef struct mw_buffer {
+    uint8_t *bytes;
+    size_t used, capacity;
+} mw_buffer;
+
+struct mw_channel {
+    mw_watch watch;
+    mw_loop *loop;
+    const mw_channel_handler *handler;
+    void *owner;
+    bool preamble_sent, preamble_received;
+    int send_error;
+    int64_t last_heard;
+    int64_t last_pulse;
+    mw_buffer in, out;
+    size_t out_sent;
+};
+
+/* Takes the socket, which may still be connecting, and closes it on failure. */
+mw_status mw_channel_open(mw_loop *loop, int fd, const mw_channel_handler *handler, void *owner,
+                          mw_channel **opened);
+
+/* NULL is allowed. */
+void mw_channel_close(mw_channel *channel);
+
+/* Frees the channel and returns its socket. */
+int mw_channel_detach(mw_channel *channel);
+
+/* Copies the message. A failure is reported later, through `broken`. */
+void mw_channel_send(mw_channel *channel, const mw_message *message);
+
+static inline bool mw_channel_flushed(const mw_channel *channel)
+{
+    return channel->out.used == 0 && channel->send_error == 0;
+}
+
+#endif

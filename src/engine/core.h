@@ -1,0 +1,65 @@
+/* An engine's state.
+ *
+ * Threads: callers submit and wait; one control thread owns the listener and the state of every
+ * connection; transports bring their own. Locks, outermost first: a transport's, then the regions'
+ * or the peer table's, then one peer's. */
+#ifndef MW_ENGINE_CORE_H
+#define MW_ENGINE_CORE_H
+
+#include "base/buckets.h"
+#include "base/handles.h"
+#include "base/log.h"
+#include "base/loop.h"
+#include "base/settings.h"
+#include "base/thread.h"
+#include "base/workers.h"
+#include "engine/guest.h"
+#include "engine/inbox.h"
+#include "engine/listener.h"
+#include "engine/plugins.h"
+#include "engine/regions.h"
+
+struct mw_core {
+    /* Fixed once the engine has started. */
+    void *slot; /* the engine's place in the process's pool of handles */
+    char name[MW_NAME_SIZE];
+    uint16_t port;
+    uint64_t incarnation;
+    int64_t started_at;
+    mw_settings settings;
+    mw_loop *control;
+    mw_transport transports[MW_MAX_TRANSPORTS]; /* best first */
+    unsigned transport_count;
+
+    mw_regions regions;
+    mw_workers workers;
+    mw_inbox inbox;
+
+    mw_handle_pool batches;
+    atomic_size_t kept_entry_bytes;
+    mw_bell transfer_ended;
+    atomic_int event_fd; /* -1 until somebody asks for it */
+
+    mw_handle_pool peers;
+    pthread_mutex_t peer_table_lock;
+    mw_buckets peers_by_name;
+
+    atomic_bool closing;
+    mw_latch unused; /* raised when the last call has left a destroyed engine */
+
+    /* The control thread's. */
+    mw_listener listener;
+    mw_guests guests;
+};
+
+/* Every public call runs between these two. A bad handle gives NULL and sets the error message.
+ * Leaving returns `status`, for tail calls. */
+mw_core *mw_core_enter(mw_engine engine);
+mw_status mw_core_leave(mw_core *core, mw_status status);
+
+/* Makes the pollable descriptor readable, if there is one. */
+void mw_core_signal(mw_core *core);
+
+#define mw_core_log(core, ...) mw_log((mw_log_level)(core)->settings.log_level, __VA_ARGS__)
+
+#endif

@@ -1,0 +1,107 @@
+/* What this build is and can do. */
+#include "base/error.h"
+#include "base/settings.h"
+#include "engine/plugins.h"
+#include "engine/wire.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+
+#define TEXT_OF(value) #value
+#define EXPANDED_TEXT_OF(macro) TEXT_OF(macro)
+
+const char *mw_version(void)
+{
+    return EXPANDED_TEXT_OF(MW_VERSION_MAJOR) "." EXPANDED_TEXT_OF(
+        MW_VERSION_MINOR) "." EXPANDED_TEXT_OF(MW_VERSION_PATCH);
+}
+
+void mw_free(void *memory)
+{
+    free(memory);
+}
+
+/* Takes both. A failure gives NULL, which later calls pass on. */
+static json_t *append(json_t *array, json_t *item)
+{
+    if (json_array_append_new(array, item) == 0)
+        return array;
+    json_decref(array);
+    return NULL;
+}
+
+static json_t *describe_transports(void)
+{
+    json_t *list = json_array();
+    for (const mw_transport_ops *const *ops = mw_builtin_transports; *ops; ops++) {
+        const char *obstacle = mw_transport_obstacle(*ops);
+        list = append(list, json_pack("{s:s, s:b, s:s?}", "name", (*ops)->name, "available",
+                                      obstacle == NULL, "reason", obstacle));
+    }
+    return list;
+}
+
+static json_t *describe_devices(void)
+{
+    json_t *list = json_array();
+    for (const mw_device_ops *const *device = mw_builtin_devices; *device; device++)
+        list = append(list, json_pack("{s:s}", "name", (*device)->name));
+    return list;
+}
+
+static json_t *describe_settings(void)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < mw_setting_count; i++) {
+        const mw_setting *setting = &mw_setting_table[i];
+        const char *source = NULL;
+        const char *value = mw_setting_from_environment(setting, &source);
+        list = append(list, json_pack("{s:s, s:s, s:s?, s:s, s:s, s:s, s:s?, s:s?, s:s}", "name",
+                                      setting->name, "variable", setting->variable, "alias",
+                                      setting->alias, "value", value, "source", source, "default",
+                                      setting->fallback, "least", setting->least, "most",
+                                      setting->most, "help", setting->help));
+    }
+    return list;
+}
+
+static json_t *describe_limits(void)
+{
+    return json_pack("{s:i, s:i, s:i, s:i, s:i, s:i}", "engines", MW_MAX_ENGINES, "regions",
+                     MW_MAX_REGIONS, "peers", MW_MAX_PEERS, "transfers", MW_MAX_TRANSFERS, "entries",
+                     MW_MAX_ENTRIES, "notification_bytes", MW_MAX_NOTIFICATION_BYTES);
+}
+
+/* Into our own allocation, since the program may have given Jansson another allocator. */
+static char *dump(const json_t *value)
+{
+    size_t size = value ? json_dumpb(value, NULL, 0, JSON_INDENT(2)) : 0;
+    char *text = size > 0 ? calloc(size + 1, 1) : NULL;
+    if (text && json_dumpb(value, text, size, JSON_INDENT(2)) != size) {
+        free(text);
+        return NULL;
+    }
+    return text;
+}
+
+mw_status mw_describe(char **json)
+{
+    if (!json)
+        return mw_fail(MW_ERR_INVALID, "json is NULL");
+    mw_settings settings;
+    mw_status status = mw_settings_load(&settings, NULL);
+    if (status != MW_OK)
+        return status;
+    mw_settings_warn_of_typos(&settings);
+
+    json_t *description =
+        json_pack("{s:s, s:i, s:o, s:o, s:o, s:o}", "version", mw_version(), "wire_version",
+                  MW_WIRE_VERSION, "transports", describe_transports(), "devices",
+                  describe_devices(), "settings", describe_settings(), "limits", describe_limits());
+    char *text = dump(description);
+    json_decref(description);
+    if (!text)
+        return mw_fail_no_memory("the description");
+    *json = text;
+    return MW_OK;
+}

@@ -1,0 +1,21 @@
+/* Making a peer's connections: resolving its name, connecting and greeting. Control thread.
+ * Failures go to mw_session_fail(). */
+#ifndef MW_ENGINE_DIALER_H
+#define MW_ENGINE_DIALER_H
+
+#include "engine/peer.h"
+
+/* Makes the control connection. Success goes to mw_session_welcomed(). */
+void mw_dialer_connect(mw_peer_state *peer);
+void mw_dialer_check_deadline(mw_peer_state *peer, int64_t now);
+
+/* Makes a stream for the transport in use. */
+void mw_dialer_join(mw_peer_state *peer, uint32_t stream);
+
+/* Closes the control connection and the streams that are still being made. */
+void mw_dialer_hang_up(mw_peer_state *peer);
+
+/* The peer is about to be freed, perhaps while its name is being looked up. */
+void mw_dialer_forget(mw_peer_state *peer);
+
+#endif

@@ -1,0 +1,204 @@
+/* Creating and destroying engines. */
+#include "base/error.h"
+#include "base/random.h"
+#include "base/socket.h"
+#include "engine/batch.h"
+#include "engine/core.h"
+#include "engine/peer.h"
+#include "engine/sized.h"
+
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+typedef struct engine_slot {
+    mw_core *core;
+} engine_slot;
+
+static mw_handle_pool engines = MW_HANDLE_POOL("engines", engine_slot, MW_MAX_ENGINES);
+
+mw_core *mw_core_enter(mw_engine engine)
+{
+    engine_slot *slot = mw_handle_acquire(&engines, engine);
+    if (!slot) {
+        mw_set_error("the engine handle is unknown, or its engine was destroyed");
+        return NULL;
+    }
+    return slot->core;
+}
+
+mw_status mw_core_leave(mw_core *core, mw_status status)
+{
+    if (mw_handle_release(core->slot))
+        mw_latch_raise(&core->unused);
+    return status;
+}
+
+void mw_core_signal(mw_core *core)
+{
+    int fd = atomic_load(&core->event_fd);
+    if (fd >= 0)
+        eventfd_write(fd, 1);
+}
+
+static mw_core *allocate_core(void)
+{
+    mw_core *core = calloc(1, sizeof *core);
+    if (!core)
+        return NULL;
+    core->incarnation = mw_random_id();
+    core->started_at = mw_now();
+    core->batches = (mw_handle_pool)MW_HANDLE_POOL("transfers", mw_batch, MW_MAX_TRANSFERS);
+    core->peers = (mw_handle_pool)MW_HANDLE_POOL("peers", mw_peer_state, MW_MAX_PEERS);
+    atomic_init(&core->event_fd, -1);
+    pthread_mutex_init(&core->peer_table_lock, NULL);
+    mw_buckets_init(&core->peers_by_name);
+    mw_regions_init(&core->regions);
+    mw_workers_init(&core->workers);
+    mw_inbox_init(&core->inbox);
+    mw_listener_init(&core->listener);
+    mw_guests_init(&core->guests);
+    return core;
+}
+
+static void stop_serving(void *argument)
+{
+    mw_core *core = argument;
+    mw_listener_close(core);
+    mw_guests_close(core);
+}
+
+/* Also takes an engine that only partly started. */
+static void free_core(mw_core *core)
+{
+    mw_workers_stop(&core->workers);
+    mw_batches_destroy(core);
+    mw_peers_destroy(core);
+    mw_loop_destroy(core->control);
+    mw_regions_fence(core, MW_NEVER);
+    mw_regions_destroy(core);
+    mw_transports_close(core);
+    mw_workers_destroy(&core->workers);
+    mw_inbox_destroy(&core->inbox);
+    pthread_mutex_destroy(&core->peer_table_lock);
+    if (core->event_fd >= 0)
+        close(core->event_fd);
+    if (core->slot)
+        mw_handle_recycle(&engines, core->slot);
+    free(core);
+}
+
+static mw_status start(mw_core *core, const mw_engine_options *options)
+{
+    if (options->metadata && strcmp(options->metadata, "P2PHANDSHAKE") != 0)
+        return mw_fail(MW_ERR_UNSUPPORTED,
+                       "this version has no metadata stores; use P2PHANDSHAKE and open peers by "
+                       "host:port");
+    mw_status status = mw_settings_load(&core->settings, options->settings);
+    if (status != MW_OK)
+        return status;
+    mw_settings_warn_of_typos(&core->settings);
+    if (!mw_congestion_usable(core->settings.tcp_congestion))
+        return mw_fail(MW_ERR_INVALID,
+                       "tcp_congestion=%s: this process may not use that algorithm; see the sysctl "
+                       "net.ipv4.tcp_allowed_congestion_control",
+                       core->settings.tcp_congestion);
+
+    status = mw_handle_create(&engines, &core->slot);
+    if (status == MW_OK)
+        status = mw_transports_open(core, options->protocol ? options->protocol : "auto");
+    if (status == MW_OK)
+        status = mw_loop_create("mw-control", 0, &core->control);
+    if (status == MW_OK)
+        status = mw_listener_open(core, options->name ? options->name : "127.0.0.1");
+    return status;
+}
+
+mw_status mw_engine_create(const mw_engine_options *options, mw_engine *engine)
+{
+    if (!engine)
+        return mw_fail(MW_ERR_INVALID, "engine is NULL");
+    mw_engine_options ours = {0};
+    mw_status status = options ? MW_SIZED_READ(mw_engine_options, settings, &ours, options) : MW_OK;
+    if (status != MW_OK)
+        return status;
+    mw_core *core = allocate_core();
+    if (!core)
+        return mw_fail_no_memory("an engine");
+    status = start(core, &ours);
+    if (status != MW_OK) {
+        if (core->slot)
+            mw_handle_release(core->slot);
+        free_core(core);
+        return status;
+    }
+    mw_core_log(core, MW_LOG_INFO, "listening on %s", core->name);
+    ((engine_slot *)core->slot)->core = core;
+    *engine = mw_handle_publish(core->slot);
+    return mw_core_leave(core, MW_OK);
+}
+
+mw_status mw_engine_destroy(mw_engine engine)
+{
+    mw_core *core = mw_core_enter(engine);
+    if (!core)
+        return MW_ERR_HANDLE;
+    if (!mw_handle_revoke(core->slot))
+        return mw_core_leave(core, mw_fail(MW_ERR_HANDLE, "the engine is being destroyed already"));
+
+    /* End whatever other threads are blocked on, and let them leave. */
+    atomic_store(&core->closing, true);
+    mw_loop_call(core->control, stop_serving, core);
+    mw_peers_shut_down(core);
+    mw_bell_ring(&core->inbox.arrived);
+    mw_core_signal(core);
+    mw_core_leave(core, MW_OK);
+    mw_latch_wait(&core->unused, MW_NEVER);
+    free_core(core);
+    return MW_OK;
+}
+
+mw_status mw_engine_query(mw_engine engine, mw_engine_info *info)
+{
+    mw_core *core = mw_core_enter(engine);
+    if (!core)
+        return MW_ERR_HANDLE;
+    mw_engine_info ours = {.incarnation = core->incarnation, .port = core->port};
+    mw_copy_text(ours.name, sizeof ours.name, core->name);
+    return mw_core_leave(core, MW_SIZED_WRITE(mw_engine_info, port, info, &ours));
+}
+
+static mw_status provide_event_fd(mw_core *core, int *fd)
+{
+    if (!fd)
+        return mw_fail(MW_ERR_INVALID, "fd is NULL");
+    if (atomic_load(&core->event_fd) < 0) {
+        /* Readable at first, on behalf of whatever happened before it existed. */
+        int made = eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK);
+        if (made < 0)
+            return mw_fail(MW_ERR_SYSTEM, "cannot make a descriptor: %s", mw_errno_text(errno));
+        int none = -1;
+        if (!atomic_compare_exchange_strong(&core->event_fd, &none, made))
+            close(made);
+    }
+    *fd = atomic_load(&core->event_fd);
+    return MW_OK;
+}
+
+mw_status mw_engine_fd(mw_engine engine, int *fd)
+{
+    mw_core *core = mw_core_enter(engine);
+    return core ? mw_core_leave(core, provide_event_fd(core, fd)) : MW_ERR_HANDLE;
+}
+
+mw_status mw_engine_fd_clear(mw_engine engine)
+{
+    mw_core *core = mw_core_enter(engine);
+    if (!core)
+        return MW_ERR_HANDLE;
+    int fd = atomic_load(&core->event_fd);
+    eventfd_t events = 0;
+    if (fd >= 0)
+        eventfd_read(fd, &events);
+    return mw_core_leave(core, MW_OK);
+}

@@ -1,0 +1,301 @@
+/* Opening, closing and disconnecting peers. */
+#include "engine/peer.h"
+
+#include "base/error.h"
+#include "engine/batch.h"
+#include "engine/core.h"
+#include "engine/queue.h"
+#include "engine/session.h"
+#include "engine/sized.h"
+
+#include <stdlib.h>
+
+mw_peer_state *mw_peer_acquire(mw_core *core, mw_peer handle)
+{
+    mw_peer_state *peer = mw_handle_acquire(&core->peers, handle);
+    if (!peer)
+        mw_set_error("the peer handle is unknown to this engine, or its peer was closed");
+    return peer;
+}
+
+void mw_peer_release(mw_peer_state *peer)
+{
+    if (!mw_handle_release(peer))
+        return;
+    mw_core *core = peer->core;
+    mw_loop_call(core->control, mw_session_destroy, peer);
+    for (unsigned i = 0; i < core->transport_count; i++) {
+        if (peer->routes[i].link)
+            core->transports[i].ops.link_destroy(peer->routes[i].link);
+    }
+    mw_queue_trim(peer);
+    pthread_mutex_destroy(&peer->lock);
+    mw_handle_recycle(&core->peers, peer);
+}
+
+static void init_peer(mw_peer_state *peer, mw_core *core, const mw_endpoint *endpoint)
+{
+    memset(peer, 0, sizeof *peer);
+    peer->core = core;
+    peer->endpoint = *endpoint;
+    mw_endpoint_format(endpoint, peer->name);
+    pthread_mutex_init(&peer->lock, NULL);
+    for (unsigned i = 0; i < core->transport_count; i++)
+        peer->routes[i] = (mw_route){.peer = peer, .transport = &core->transports[i]};
+    peer->route = &peer->routes[0];
+    mw_queue_init(peer);
+    mw_session_init(peer);
+}
+
+/* Under the table's lock. Adds a reference. */
+static mw_peer_state *find_by_name(mw_core *core, const char *name)
+{
+    mw_list *chain = mw_bucket(&core->peers_by_name, mw_hash_text(name));
+    mw_list_for_each (node, chain) {
+        mw_peer_state *peer = mw_container_of(node, mw_peer_state, by_name);
+        if (strcmp(peer->name, name) == 0) {
+            mw_handle_retain(peer);
+            return peer;
+        }
+    }
+    return NULL;
+}
+
+/* Under the table's lock. */
+static mw_status find_or_create(mw_core *core, const mw_endpoint *endpoint, mw_peer_state **found)
+{
+    if (atomic_load(&core->closing))
+        return mw_fail(MW_ERR_CANCELLED, "the engine was destroyed");
+    char name[MW_NAME_SIZE];
+    mw_endpoint_format(endpoint, name);
+    mw_peer_state *peer = find_by_name(core, name);
+    if (!peer) {
+        void *slot = NULL;
+        mw_status status = mw_handle_create(&core->peers, &slot);
+        if (status != MW_OK)
+            return status;
+        peer = slot;
+        init_peer(peer, core, endpoint);
+        mw_list_append(mw_bucket(&core->peers_by_name, mw_hash_text(name)), &peer->by_name);
+        mw_handle_publish(peer);
+    }
+    peer->open_count++;
+    *found = peer;
+    return MW_OK;
+}
+
+static void shut_down(void *peer)
+{
+    mw_session_end(peer, MW_ERR_CANCELLED, "the peer was closed, or the engine destroyed", true);
+}
+
+static mw_status close_once(mw_peer_state *peer)
+{
+    mw_core *core = peer->core;
+    pthread_mutex_lock(&core->peer_table_lock);
+    unsigned opens = peer->open_count;
+    if (opens > 0)
+        peer->open_count--;
+    if (opens == 1) {
+        mw_list_remove(&peer->by_name);
+        mw_handle_revoke(peer);
+    }
+    pthread_mutex_unlock(&core->peer_table_lock);
+    if (opens == 0)
+        return mw_fail(MW_ERR_HANDLE, "peer %s was closed already", peer->name);
+    if (opens == 1)
+        mw_loop_call(core->control, shut_down, peer);
+    return MW_OK;
+}
+
+static mw_status probe(mw_core *core, mw_peer peer, int64_t timeout_ms)
+{
+    /* A round trip takes time, so "do not wait" becomes the shortest limit there is. */
+    mw_request request = {.peer = peer, .time_limit_ms = timeout_ms == 0 ? 1 : timeout_ms};
+    return mw_batch_run(core, &request, MW_VERB_PING, NULL);
+}
+
+static mw_status open_peer(mw_core *core, const char *name, mw_peer *handle)
+{
+    if (!name || !handle)
+        return mw_fail(MW_ERR_INVALID, "name or peer is NULL");
+    mw_endpoint endpoint;
+    mw_status status = mw_endpoint_parse(name, true, &endpoint);
+    if (status != MW_OK)
+        return status;
+    mw_peer_state *peer = NULL;
+    pthread_mutex_lock(&core->peer_table_lock);
+    status = find_or_create(core, &endpoint, &peer);
+    pthread_mutex_unlock(&core->peer_table_lock);
+    if (status != MW_OK)
+        return status;
+
+    /* The connection attempt has its own deadline, and the better message. This one is for a
+     * peer that is connected already but silent. */
+    int64_t limit_ms = (core->settings.connect_timeout + 5 * MW_TICK) / MW_MILLISECOND;
+    atomic_fetch_add(&peer->opens_in_progress, 1);
+    status = probe(core, mw_handle_of(peer), limit_ms);
+    if (status == MW_ERR_DISCONNECTED) /* That greeting left before this call began. */
+        status = probe(core, mw_handle_of(peer), limit_ms);
+    atomic_fetch_sub(&peer->opens_in_progress, 1);
+    if (status == MW_OK)
+        *handle = mw_handle_of(peer);
+    else
+        close_once(peer);
+    mw_peer_release(peer);
+    return status;
+}
+
+mw_status mw_peer_open(mw_engine engine, const char *name, mw_peer *peer)
+{
+    mw_core *core = mw_core_enter(engine);
+    return core ? mw_core_leave(core, open_peer(core, name, peer)) : MW_ERR_HANDLE;
+}
+
+static mw_status close_peer(mw_core *core, mw_peer handle)
+{
+    mw_peer_state *peer = mw_peer_acquire(core, handle);
+    if (!peer)
+        return MW_ERR_HANDLE;
+    mw_status status = close_once(peer);
+    mw_peer_release(peer);
+    return status;
+}
+
+mw_status mw_peer_close(mw_engine engine, mw_peer peer)
+{
+    mw_core *core = mw_core_enter(engine);
+    return core ? mw_core_leave(core, close_peer(core, peer)) : MW_ERR_HANDLE;
+}
+
+mw_status mw_peer_probe(mw_engine engine, mw_peer peer, int64_t timeout_ms)
+{
+    mw_core *core = mw_core_enter(engine);
+    return core ? mw_core_leave(core, probe(core, peer, timeout_ms)) : MW_ERR_HANDLE;
+}
+
+static mw_status query_peer(mw_core *core, mw_peer handle, mw_peer_info *info)
+{
+    mw_peer_state *peer = mw_peer_acquire(core, handle);
+    if (!peer)
+        return MW_ERR_HANDLE;
+    mw_peer_lock(peer);
+    mw_peer_info ours = {.incarnation = peer->incarnation, .connected = peer->state == MW_LINK_UP};
+    mw_copy_text(ours.name, sizeof ours.name, peer->own_name);
+    mw_copy_text(ours.transport, sizeof ours.transport, peer->route->transport->ops.name);
+    mw_peer_unlock(peer);
+    mw_peer_release(peer);
+    return MW_SIZED_WRITE(mw_peer_info, connected, info, &ours);
+}
+
+mw_status mw_peer_query(mw_engine engine, mw_peer peer, mw_peer_info *info)
+{
+    mw_core *core = mw_core_enter(engine);
+    return core ? mw_core_leave(core, query_peer(core, peer, info)) : MW_ERR_HANDLE;
+}
+
+/* ---- Disconnecting -------------------------------------------------------------------------- */
+
+typedef struct disconnection {
+    mw_core *core;
+    char name[MW_NAME_SIZE];
+    mw_peer_state **peers; /* every handle that leads to it, each with a reference */
+    size_t peer_count;
+    bool found;
+} disconnection;
+
+/* One engine can be open under several names, and known to us as a guest under yet another. */
+static mw_status gather_peers(disconnection *order)
+{
+    mw_core *core = order->core;
+    uint32_t slots = atomic_load(&core->peers.slot_count);
+    order->peers = calloc(slots + 1, sizeof(mw_peer_state *));
+    if (!order->peers)
+        return mw_fail_no_memory("a list of peers");
+    for (uint32_t slot = 0; slot < slots; slot++) {
+        mw_peer_state *peer = mw_handle_acquire_slot(&core->peers, slot);
+        if (!peer)
+            continue;
+        mw_peer_lock(peer);
+        bool matches = strcmp(peer->name, order->name) == 0 || strcmp(peer->own_name, order->name) == 0;
+        mw_peer_unlock(peer);
+        if (matches)
+            order->peers[order->peer_count++] = peer;
+        else
+            mw_peer_release(peer);
+    }
+    return MW_OK;
+}
+
+static void cut_off(void *argument)
+{
+    disconnection *order = argument;
+    order->found = mw_guests_expel(order->core, order->name, 0) || order->peer_count > 0;
+    for (size_t i = 0; i < order->peer_count; i++) {
+        mw_peer_state *peer = order->peers[i];
+        /* This thread is the only one that changes `own_name` and `incarnation`. */
+        mw_guests_expel(order->core, peer->incarnation ? peer->own_name : order->name,
+                        peer->incarnation);
+        mw_session_end(peer, MW_ERR_DISCONNECTED, "this engine disconnected it", false);
+    }
+}
+
+static mw_status disconnect(mw_core *core, const char *name, int64_t deadline)
+{
+    if (!name)
+        return mw_fail(MW_ERR_INVALID, "name is NULL");
+    mw_endpoint endpoint;
+    mw_status status = mw_endpoint_parse(name, true, &endpoint);
+    if (status != MW_OK)
+        return status;
+    disconnection order = {.core = core};
+    mw_endpoint_format(&endpoint, order.name);
+    status = gather_peers(&order);
+    if (status != MW_OK)
+        return status;
+    mw_loop_call(core->control, cut_off, &order);
+    for (size_t i = 0; i < order.peer_count; i++)
+        mw_peer_release(order.peers[i]);
+    free(order.peers);
+    if (!order.found)
+        return mw_fail(MW_ERR_NOT_FOUND,
+                       "no peer is known as %s; mw_engine_counters() lists those that are", name);
+    return mw_regions_fence(core, deadline);
+}
+
+mw_status mw_disconnect(mw_engine engine, const char *name, int64_t timeout_ms)
+{
+    mw_core *core = mw_core_enter(engine);
+    if (!core)
+        return MW_ERR_HANDLE;
+    return mw_core_leave(core, disconnect(core, name, mw_deadline_after(timeout_ms)));
+}
+
+/* ---- The engine's end ----------------------------------------------------------------------- */
+
+void mw_peers_shut_down(mw_core *core)
+{
+    /* Whoever takes the lock after us sees `closing`, and opens nothing. */
+    pthread_mutex_lock(&core->peer_table_lock);
+    uint32_t slots = atomic_load(&core->peers.slot_count);
+    pthread_mutex_unlock(&core->peer_table_lock);
+    for (uint32_t slot = 0; slot < slots; slot++) {
+        mw_peer_state *peer = mw_handle_acquire_slot(&core->peers, slot);
+        if (peer) {
+            mw_loop_call(core->control, shut_down, peer);
+            mw_peer_release(peer);
+        }
+    }
+}
+
+void mw_peers_destroy(mw_core *core)
+{
+    for (uint32_t slot = 0; slot < atomic_load(&core->peers.slot_count); slot++) {
+        mw_peer_state *peer = mw_handle_acquire_slot(&core->peers, slot);
+        if (peer) {
+            mw_handle_revoke(peer);
+            mw_peer_release(peer);
+        }
+    }
+    mw_handle_pool_destroy(&core->peers);
+}

@@ -1,0 +1,114 @@
+/* The initiator's side of a session: a peer that we opened. */
+#ifndef MW_ENGINE_PEER_H
+#define MW_ENGINE_PEER_H
+
+#include "base/address.h"
+#include "engine/channel.h"
+#include "engine/plugins.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+enum { MW_CAUSE_SIZE = 224 };
+
+typedef struct mw_peer_state mw_peer_state;
+
+struct mw_route {
+    mw_peer_state *peer;
+    const mw_transport *transport;
+    void *link;           /* the transport's; NULL until the route is first chosen */
+    mw_counters counters; /* under the peer's lock */
+};
+
+typedef enum mw_link_state {
+    MW_LINK_DOWN,
+    MW_LINK_CONNECTING,
+    MW_LINK_UP,
+    MW_LINK_BROKEN, /* until the control thread has torn it down */
+} mw_link_state;
+
+typedef enum mw_recovery {
+    MW_RECOVER_NEVER,  /* fail the transfers */
+    MW_RECOVER_LIMITED, /* reconnect and send again, up to max_reconnects times in a row */
+    MW_RECOVER_ALWAYS, /* we broke the link ourselves, to stop one transfer */
+} mw_recovery;
+
+typedef struct mw_fault {
+    mw_status status;
+    mw_recovery recovery;
+    char cause[MW_CAUSE_SIZE];
+} mw_fault;
+
+/* The control thread's own part of a peer. */
+typedef struct mw_session {
+    mw_task chore;
+    mw_ticker ticker;
+    mw_channel *channel;
+    mw_channel *streams[MW_MAX_STREAMS]; /* being dialled */
+    struct mw_lookup *lookup;
+    bool resolving; /* this attempt waits for `lookup` */
+    mw_addresses addresses;
+    unsigned address_index;
+    int64_t greeted_at;
+    int64_t attempt_deadline; /* for this address */
+    int64_t connect_deadline;
+    int64_t patience_until; /* when the transfers that outlived the last link count as stalled */
+    int64_t asking_since; /* 0 while no errand waits for its answer */
+    uint64_t unanswered;
+    bool was_up;
+    uint64_t ticket;
+    uint64_t epoch;
+    uint64_t last_sequence;
+} mw_session;
+
+struct mw_peer_state {
+    /* Fixed. */
+    mw_core *core;
+    char name[MW_NAME_SIZE];
+    mw_endpoint endpoint;
+
+    /* Under the engine's peer_table_lock. */
+    mw_list by_name;
+    unsigned open_count;
+
+    atomic_uint opens_in_progress;
+    atomic_uint pending; /* transfers that have a place under max_pending_transfers */
+    _Atomic uint64_t backlog[MW_TRAFFIC_KINDS];
+
+    /* Under `lock`, which mw_peer_unlock() releases. */
+    pthread_mutex_t lock;
+    bool closed;
+    mw_link_state state;
+    mw_fault fault;
+    uint64_t incarnation; /* 0 until the first connection */
+    char own_name[MW_NAME_SIZE];
+    mw_route routes[MW_MAX_TRANSPORTS];
+    mw_route *route; /* the one in use, or last used */
+    uint32_t streams_wanted;
+    bool watched;        /* the ticker runs, or is about to */
+    bool recently_busy;  /* since the last tick */
+    int64_t busy_since;  /* 0 until a tick finds transfers under way */
+    int64_t next_alarm;  /* no batch has an earlier one */
+    mw_list batches;     /* all that have not ended */
+    mw_list ready[MW_TRAFFIC_KINDS]; /* those with slices to take, served in turn */
+    mw_list errands_due;
+    mw_list errands_sent;
+    mw_list spare_cuts;
+    /* What mw_peer_unlock() does once the lock is free. */
+    bool chore_wanted;
+    struct mw_batch *just_ended;
+
+    mw_session session;
+};
+
+/* NULL, with the error message set, if the handle is bad. */
+mw_peer_state *mw_peer_acquire(mw_core *core, mw_peer handle);
+
+/* Callers' threads only: the last release waits for the control thread. */
+void mw_peer_release(mw_peer_state *peer);
+
+/* The two halves of destroying an engine: ending all work, and freeing once all calls have left. */
+void mw_peers_shut_down(mw_core *core);
+void mw_peers_destroy(mw_core *core);
+
+#endif

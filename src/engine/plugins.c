@@ -1,0 +1,166 @@
+#include "engine/plugins.h"
+
+#include "base/error.h"
+#include "engine/core.h"
+#include "engine/guest.h"
+#include "engine/peer.h"
+#include "engine/queue.h"
+#include "engine/session.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static int64_t number_setting(const mw_core *core, const char *name)
+{
+    return mw_settings_number(&core->settings, name);
+}
+
+static const char *text_setting(const mw_core *core, const char *name)
+{
+    return mw_settings_text(&core->settings, name);
+}
+
+static void explain(const char *message)
+{
+    mw_set_error("%s", message);
+}
+
+static mw_status offload(mw_core *core, void (*job)(void *argument), void *argument)
+{
+    return mw_workers_run(&core->workers, job, argument);
+}
+
+static const mw_transport_host host = {
+    .size = sizeof host,
+    .number_setting = number_setting,
+    .text_setting = text_setting,
+    .explain = explain,
+    .offload = offload,
+    .dial = mw_route_dial,
+    .backlog = mw_route_backlog,
+    .take = mw_route_take,
+    .finish = mw_route_finish,
+    .give_back = mw_route_give_back,
+    .fail = mw_route_fail,
+    .admit = mw_visit_admit,
+    .count = mw_visit_count,
+};
+
+const char *mw_transport_obstacle(const mw_transport_ops *ops)
+{
+    if (ops->version != MW_TRANSPORT_VERSION)
+        return "it was built for another version of Moonwire";
+    return ops->obstacle ? ops->obstacle() : NULL;
+}
+
+static mw_status open_transport(mw_core *core, const mw_transport_ops *ops)
+{
+    const char *obstacle = mw_transport_obstacle(ops);
+    if (obstacle)
+        return mw_fail(MW_ERR_UNSUPPORTED, "transport %s cannot be used: %s", ops->name, obstacle);
+    if (core->transport_count == MW_MAX_TRANSPORTS)
+        return mw_fail(MW_ERR_LIMIT, "an engine has at most %d transports", MW_MAX_TRANSPORTS);
+    mw_transport transport = {0};
+    memcpy(&transport.ops, ops, MW_MIN(ops->size, sizeof *ops));
+    mw_status status = ops->open(&host, core, &transport.state);
+    if (status != MW_OK)
+        return mw_fail(status, "cannot start transport %s: %s", ops->name, mw_last_error());
+
+    unsigned place = core->transport_count++;
+    for (; place > 0 && core->transports[place - 1].ops.rank < ops->rank; place--)
+        core->transports[place] = core->transports[place - 1];
+    core->transports[place] = transport;
+    return MW_OK;
+}
+
+static mw_status open_by_name(mw_core *core, const char *name)
+{
+    for (const mw_transport_ops *const *ops = mw_builtin_transports; *ops; ops++) {
+        if (strcmp((*ops)->name, name) == 0)
+            return open_transport(core, *ops);
+    }
+    return mw_fail(MW_ERR_UNSUPPORTED,
+                   "there is no transport \"%.32s\"; `moonwire --list-transports` shows them", name);
+}
+
+mw_status mw_transports_open(mw_core *core, const char *protocol)
+{
+    if (core->settings.force_tcp && strcmp(protocol, "auto") != 0 && strcmp(protocol, "tcp") != 0)
+        return mw_fail(MW_ERR_INVALID,
+                       "transport \"%.32s\" was asked for, but MOONWIRE_FORCE_TCP or MC_FORCE_TCP "
+                       "is set",
+                       protocol);
+    if (core->settings.force_tcp)
+        protocol = "tcp";
+    if (strcmp(protocol, "auto") != 0)
+        return open_by_name(core, protocol);
+
+    for (const mw_transport_ops *const *ops = mw_builtin_transports; *ops; ops++) {
+        mw_status status = open_transport(core, *ops);
+        if (status == MW_ERR_UNSUPPORTED)
+            mw_core_log(core, MW_LOG_INFO, "%s", mw_last_error());
+        else if (status != MW_OK)
+            return status;
+    }
+    return MW_OK;
+}
+
+void mw_transports_close(mw_core *core)
+{
+    for (unsigned i = 0; i < core->transport_count; i++)
+        core->transports[i].ops.close(core->transports[i].state);
+}
+
+static mw_status identify_as(const char *location, mw_memory *memory)
+{
+    size_t name_length = strcspn(location, ":");
+    if (location[name_length] == ':') {
+        const char *index = location + name_length + 1;
+        size_t digits = strspn(index, "0123456789");
+        if (digits == 0 || digits > 4 || index[digits] != '\0')
+            return mw_fail(MW_ERR_INVALID, "bad location \"%.32s\"; write it like cpu:0", location);
+        memory->index = (int)strtol(index, NULL, 10);
+    }
+    for (const mw_device_ops *const *device = mw_builtin_devices; *device; device++) {
+        if (strlen((*device)->name) != name_length ||
+            strncmp((*device)->name, location, name_length) != 0)
+            continue;
+        memory->device = *device;
+        const char *objection = (*device)->identify(memory);
+        return objection ? mw_fail(MW_ERR_INVALID, "%s", objection) : MW_OK;
+    }
+    return mw_fail(MW_ERR_UNSUPPORTED,
+                   "there is no device for location \"%.32s\"; `moonwire info` lists the devices",
+                   location);
+}
+
+mw_status mw_devices_identify(const char *location, mw_memory *memory)
+{
+    memory->index = -1;
+    if (location && *location && strcmp(location, "*") != 0)
+        return identify_as(location, memory);
+
+    const char *objection = "no device claims it";
+    mw_memory best = {0};
+    for (const mw_device_ops *const *device = mw_builtin_devices; *device; device++) {
+        if (best.device && best.device->rank >= (*device)->rank)
+            continue;
+        mw_memory candidate = *memory;
+        candidate.device = *device;
+        objection = (*device)->identify(&candidate);
+        if (!objection)
+            best = candidate;
+    }
+    if (!best.device)
+        return mw_fail(MW_ERR_INVALID, "%s", objection);
+    *memory = best;
+    return MW_OK;
+}
+
+void mw_memory_location(const mw_memory *memory, char location[MW_LABEL_SIZE])
+{
+    if (memory->index < 0)
+        mw_copy_text(location, MW_LABEL_SIZE, memory->device->name);
+    else
+        snprintf(location, MW_LABEL_SIZE, "%.10s:%d", memory->device->name, memory->index % 10000);
+}

@@ -1,0 +1,368 @@
+#include "engine/queue.h"
+
+#include "engine/core.h"
+
+#include <stdlib.h>
+
+/* How long a stopped batch's slices get to finish by themselves. On a healthy link they do, which
+ * spares the peer's other transfers a reconnection. */
+#define GRACE (20 * MW_MILLISECOND)
+
+void mw_peer_unlock(mw_peer_state *peer)
+{
+    mw_core *core = peer->core;
+    mw_batch *ended = peer->just_ended;
+    bool chore_wanted = peer->chore_wanted;
+    peer->just_ended = NULL;
+    peer->chore_wanted = false;
+    pthread_mutex_unlock(&peer->lock);
+
+    if (chore_wanted)
+        mw_loop_post(core->control, &peer->session.chore);
+    if (!ended)
+        return;
+    while (ended) {
+        mw_batch *next = ended->next_ended;
+        mw_latch_raise(&ended->ended);
+        ended = next;
+    }
+    mw_bell_ring(&core->transfer_ended);
+    mw_core_signal(core);
+}
+
+void mw_queue_init(mw_peer_state *peer)
+{
+    peer->next_alarm = MW_NEVER;
+    mw_list_init(&peer->batches);
+    for (int traffic = 0; traffic < MW_TRAFFIC_KINDS; traffic++)
+        mw_list_init(&peer->ready[traffic]);
+    mw_list_init(&peer->errands_due);
+    mw_list_init(&peer->errands_sent);
+    mw_list_init(&peer->spare_cuts);
+}
+
+static mw_cut *cut_at(mw_list *node)
+{
+    return mw_container_of(node, mw_cut, node);
+}
+
+void mw_queue_trim(mw_peer_state *peer)
+{
+    mw_list_for_each (node, &peer->spare_cuts)
+        free(cut_at(node));
+    mw_list_init(&peer->spare_cuts);
+}
+
+static void spare(mw_peer_state *peer, mw_cut *cut)
+{
+    mw_list_move(&peer->spare_cuts, &cut->node);
+}
+
+static void set_alarm(mw_batch *batch, int64_t alarm)
+{
+    batch->alarm = alarm;
+    batch->peer->next_alarm = MW_MIN(batch->peer->next_alarm, alarm);
+}
+
+static void discharge(mw_batch *batch, uint64_t bytes)
+{
+    batch->unfinished_bytes -= bytes;
+    atomic_fetch_sub_explicit(&batch->peer->backlog[batch->traffic], bytes, memory_order_relaxed);
+}
+
+static void end(mw_batch *batch)
+{
+    mw_peer_state *peer = batch->peer;
+    batch->over = true;
+    mw_list_remove(&batch->in_peer);
+    discharge(batch, batch->unfinished_bytes);
+    atomic_fetch_sub(&peer->pending, 1);
+    if (batch->errand.verb == MW_VERB_NONE || batch->errand.verb == MW_VERB_NOTIFY) {
+        peer->route->counters.transfers++;
+        peer->route->counters.transfers_failed +=
+            batch->entries.failed_count > 0 || batch->errand.status != MW_OK;
+    }
+    batch->next_ended = peer->just_ended;
+    peer->just_ended = batch;
+}
+
+static bool has_slices(const mw_batch *batch)
+{
+    return batch->next.entry < batch->entries.count || !mw_list_empty(&batch->returned);
+}
+
+/* Moves the batch on to whatever comes next for it: slices, its errand, or its end. */
+static void advance(mw_batch *batch)
+{
+    mw_peer_state *peer = batch->peer;
+    if (!mw_list_linked(&batch->in_peer))
+        return;
+    if (has_slices(batch)) {
+        if (!mw_list_linked(&batch->in_queue))
+            mw_list_append(&peer->ready[batch->traffic], &batch->in_queue);
+        return;
+    }
+    mw_list_remove(&batch->in_queue);
+    if (!mw_list_empty(&batch->flying))
+        return;
+    if (batch->errand.pending && batch->entries.failed_count == 0) {
+        mw_list_append(&peer->errands_due, &batch->in_queue);
+        peer->chore_wanted = true;
+        return;
+    }
+    end(batch);
+}
+
+/* A ping asks whether anybody is there; all other work is meant for one incarnation. */
+static void bind_to_link(mw_batch *batch)
+{
+    mw_peer_state *peer = batch->peer;
+    if (batch->errand.verb == MW_VERB_PING)
+        return;
+    if (peer->state != MW_LINK_UP) {
+        batch->submitted_at = mw_now();
+    } else if (batch->incarnation == 0 || batch->incarnation == peer->incarnation) {
+        batch->incarnation = peer->incarnation;
+        batch->connected = true;
+    } else {
+        mw_queue_stop(batch, MW_ERR_RESTARTED,
+                      "it is not the incarnation that was asked for; fetch its addresses again");
+    }
+}
+
+void mw_queue_add(mw_batch *batch)
+{
+    mw_peer_state *peer = batch->peer;
+    if (batch->entries.bytes == 0)
+        batch->next.entry = batch->entries.count;
+    if (peer->closed)
+        mw_queue_stop(batch, MW_ERR_CANCELLED, "the peer was closed, or the engine destroyed");
+    else
+        bind_to_link(batch);
+
+    mw_list_append(&peer->batches, &batch->in_peer);
+    batch->unfinished_bytes = batch->entries.bytes;
+    atomic_fetch_add_explicit(&peer->backlog[batch->traffic], batch->entries.bytes,
+                              memory_order_relaxed);
+    set_alarm(batch, batch->alarm);
+    advance(batch);
+
+    peer->recently_busy = true;
+    if (!peer->closed && (!peer->watched || peer->state == MW_LINK_DOWN))
+        peer->chore_wanted = peer->watched = true;
+}
+
+mw_route *mw_queue_route(const mw_batch *batch)
+{
+    bool has_data = has_slices(batch) || !mw_list_empty(&batch->flying);
+    return has_data && batch->peer->state == MW_LINK_UP ? batch->peer->route : NULL;
+}
+
+/* ---- Slices --------------------------------------------------------------------------------- */
+
+uint64_t mw_route_backlog(const mw_route *route, mw_traffic traffic)
+{
+    return atomic_load_explicit(&route->peer->backlog[traffic], memory_order_relaxed);
+}
+
+static mw_cut *cut_afresh(mw_batch *batch, uint32_t max_spans, uint64_t max_bytes)
+{
+    mw_list *spares = &batch->peer->spare_cuts;
+    mw_cut *cut = NULL;
+    if (mw_list_empty(spares)) {
+        cut = malloc(sizeof *cut);
+        if (!cut)
+            return NULL;
+        mw_list_init(&cut->node);
+    } else {
+        cut = cut_at(spares->prev); /* the one most likely to be in the cache */
+    }
+    cut->batch = batch;
+    cut->begin = batch->next;
+    cut->may_merge = true;
+    mw_entries_cut(&batch->entries, cut, (mw_position){.entry = batch->entries.count},
+                   MW_MIN(max_spans, MW_SLICE_MAX_SPANS), max_bytes);
+    cut->bytes = cut->slice.bytes;
+    batch->next = cut->end;
+    return cut;
+}
+
+static mw_cut *cut_again(mw_batch *batch)
+{
+    mw_cut *cut = cut_at(batch->returned.next);
+    mw_position end = cut->end;
+    mw_entries_cut(&batch->entries, cut, end, MW_SLICE_MAX_SPANS, UINT64_MAX);
+    cut->end = end;
+    batch->peer->route->counters.slices_resent++;
+    return cut;
+}
+
+static mw_cut *next_cut(mw_batch *batch, uint32_t max_spans, uint64_t max_bytes)
+{
+    mw_cut *cut =
+        mw_list_empty(&batch->returned) ? cut_afresh(batch, max_spans, max_bytes) : cut_again(batch);
+    if (!cut) {
+        mw_queue_stop(batch, MW_ERR_NO_MEMORY, "out of memory for a slice");
+        return NULL;
+    }
+    bool empty = cut->slice.count == 0; /* all that was left of it had failed */
+    mw_list_move(empty ? &batch->peer->spare_cuts : &batch->flying, &cut->node);
+    mw_list_remove(&batch->in_queue); /* so that it goes to the back */
+    advance(batch);
+    return empty ? NULL : cut;
+}
+
+mw_slice *mw_route_take(mw_route *route, mw_traffic traffic, uint32_t max_spans, uint64_t max_bytes)
+{
+    mw_peer_state *peer = route->peer;
+    mw_list *ready = &peer->ready[traffic];
+    mw_cut *cut = NULL;
+    mw_peer_lock(peer);
+    while (!cut && peer->state == MW_LINK_UP && peer->route == route && !mw_list_empty(ready))
+        cut = next_cut(mw_container_of(ready->next, mw_batch, in_queue), max_spans, max_bytes);
+    mw_peer_unlock(peer);
+    return cut ? &cut->slice : NULL;
+}
+
+static void abandon(mw_cut *cut)
+{
+    mw_batch *batch = cut->batch;
+    mw_entries_fail(&batch->entries, cut->begin.entry, mw_cut_end_entry(cut), batch->stopped);
+    spare(batch->peer, cut);
+}
+
+static void send_again(mw_cut *cut)
+{
+    if (cut->batch->stopped != MW_OK)
+        abandon(cut);
+    else
+        mw_list_move(&cut->batch->returned, &cut->node);
+}
+
+static void record_arrival(mw_counters *counters, mw_cut *cut)
+{
+    mw_batch *batch = cut->batch;
+    uint64_t bytes = cut->slice.refused ? 0 : cut->slice.bytes;
+    uint32_t refused = 0;
+    for (uint32_t i = 0; cut->slice.refused && i < cut->slice.count; i++) {
+        if (cut->verdicts[i] == MW_OK) {
+            bytes += cut->spans[i].length;
+            continue;
+        }
+        mw_entries_fail(&batch->entries, cut->origins[i], cut->origins[i] + 1,
+                        (mw_status)cut->verdicts[i]);
+        refused++;
+    }
+    *(batch->entries.op == MW_READ ? &counters->bytes_read : &counters->bytes_written) += bytes;
+    counters->spans += cut->slice.count - refused;
+    counters->spans_refused += refused;
+    discharge(batch, cut->bytes);
+    spare(batch->peer, cut);
+}
+
+void mw_route_finish(mw_route *route, mw_slice *slice)
+{
+    mw_cut *cut = mw_container_of(slice, mw_cut, slice);
+    mw_batch *batch = cut->batch;
+    mw_peer_lock(route->peer);
+    batch->reconnects = 0;
+    if (slice->refused && cut->merged) {
+        /* A good entry may have been refused for its neighbour's sake. */
+        cut->may_merge = false;
+        send_again(cut);
+    } else {
+        record_arrival(&route->counters, cut);
+    }
+    advance(batch);
+    mw_peer_unlock(route->peer);
+}
+
+void mw_route_give_back(mw_route *route, mw_slice *slice)
+{
+    mw_cut *cut = mw_container_of(slice, mw_cut, slice);
+    mw_batch *batch = cut->batch;
+    mw_peer_state *peer = route->peer;
+    mw_peer_lock(peer);
+    send_again(cut);
+    advance(batch);
+    peer->chore_wanted |= peer->state == MW_LINK_UP; /* it came back after the link did */
+    mw_peer_unlock(peer);
+}
+
+/* ---- Ending --------------------------------------------------------------------------------- */
+
+void mw_queue_stop(mw_batch *batch, mw_status status, const char *cause)
+{
+    if (batch->stopped != MW_OK)
+        return;
+    batch->stopped = status;
+    mw_copy_text(batch->cause, sizeof batch->cause, cause);
+    mw_entries_fail(&batch->entries, batch->next.entry, batch->entries.count, status);
+    batch->next = (mw_position){.entry = batch->entries.count};
+    mw_list_for_each (node, &batch->returned)
+        abandon(cut_at(node));
+    if (batch->errand.pending) {
+        batch->errand.pending = false;
+        batch->errand.status = status;
+    }
+    set_alarm(batch, mw_now() + GRACE);
+    advance(batch);
+}
+
+void mw_queue_stop_all(mw_peer_state *peer, mw_status status, const char *cause)
+{
+    mw_list_for_each (node, &peer->batches)
+        mw_queue_stop(mw_container_of(node, mw_batch, in_peer), status, cause);
+}
+
+void mw_queue_answered(mw_batch *batch, mw_status status)
+{
+    batch->errand.pending = false;
+    batch->errand.status = status;
+    batch->peer->route->counters.notifications +=
+        batch->errand.verb == MW_VERB_NOTIFY && status == MW_OK;
+    advance(batch);
+}
+
+bool mw_queue_sound_alarms(mw_peer_state *peer, int64_t now)
+{
+    if (now < peer->next_alarm)
+        return false;
+    bool stuck = false;
+    peer->next_alarm = MW_NEVER;
+    mw_list_for_each (node, &peer->batches) {
+        mw_batch *batch = mw_container_of(node, mw_batch, in_peer);
+        if (now < batch->alarm) {
+            set_alarm(batch, batch->alarm);
+        } else if (batch->stopped == MW_OK) {
+            mw_queue_stop(batch, MW_ERR_TIMEOUT, "the time limit passed");
+        } else {
+            stuck = true;
+            batch->alarm = MW_NEVER;
+        }
+    }
+    return stuck;
+}
+
+static void mark_pending(const mw_list *cuts, uint32_t first, uint32_t count, mw_status *statuses)
+{
+    mw_list_for_each (node, cuts) {
+        const mw_cut *cut = cut_at(node);
+        uint32_t end_entry = MW_MIN(mw_cut_end_entry(cut), first + count);
+        for (uint32_t i = MW_MAX(cut->begin.entry, first); i < end_entry; i++)
+            statuses[i - first] = MW_PENDING;
+    }
+}
+
+/* Only failures are stored. An entry has succeeded when it is neither uncut nor in any slice. */
+void mw_queue_entry_statuses(const mw_batch *batch, uint32_t first, uint32_t count,
+                             mw_status *statuses)
+{
+    mw_peer_lock(batch->peer);
+    for (uint32_t i = first; i < first + count; i++)
+        statuses[i - first] =
+            i < batch->next.entry ? (mw_status)batch->entries.failures[i] : MW_PENDING;
+    mark_pending(&batch->flying, first, count, statuses);
+    mark_pending(&batch->returned, first, count, statuses);
+    mw_peer_unlock(batch->peer);
+}

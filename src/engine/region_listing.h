@@ -1,0 +1,13 @@
+/* Telling peers which regions they may use. The list travels in pages, so that no message grows
+ * with it; mw_peer_regions() is the other half. */
+#ifndef MW_ENGINE_REGION_LISTING_H
+#define MW_ENGINE_REGION_LISTING_H
+
+#include "engine/regions.h"
+#include "engine/wire.h"
+
+/* Answers one MW_VERB_REGIONS request. The caller frees `*records`. */
+mw_status mw_regions_list(mw_regions *regions, const mw_message *request, uint8_t **records,
+                          uint32_t *bytes);
+
+#endif

@@ -1,0 +1,58 @@
+/* Registered regions, which may overlap, in a balanced tree ordered by start and then by age. */
+#ifndef MW_ENGINE_REGION_TREE_H
+#define MW_ENGINE_REGION_TREE_H
+
+#include <moonwire/device.h>
+
+typedef enum mw_right {
+    MW_RIGHT_LOCAL_READ, /* every region grants this one */
+    MW_RIGHT_LOCAL_WRITE,
+    MW_RIGHT_PEER_READ,
+    MW_RIGHT_PEER_WRITE,
+    MW_RIGHT_COUNT
+} mw_right;
+
+typedef struct mw_registration {
+    struct mw_registration *child[2];
+    /* For each right, the region below this node that grants it and ends last. */
+    const struct mw_registration *furthest[MW_RIGHT_COUNT];
+    int height;
+    bool withdrawn; /* an unregistration reported it busy */
+    uint64_t start, end;
+    uint64_t serial;
+    mw_memory memory;
+    void *keys[]; /* one for each of the engine's transports */
+} mw_registration;
+
+typedef struct mw_region_tree {
+    mw_registration *root;
+} mw_region_tree;
+
+void mw_region_tree_insert(mw_region_tree *tree, mw_registration *region);
+void mw_region_tree_remove(mw_region_tree *tree, mw_registration *region);
+
+/* The nearest region whose (start, serial) is strictly before, or after, the given one. */
+mw_registration *mw_region_tree_before(const mw_region_tree *tree, uint64_t start, uint64_t serial);
+mw_registration *mw_region_tree_after(const mw_region_tree *tree, uint64_t start, uint64_t serial);
+
+bool mw_region_tree_overlaps(const mw_region_tree *tree, uint64_t start, uint64_t length);
+
+/* A run of look-ups for one right. It remembers the last range found, which usually holds the
+ * next entry too, so it is valid only while the tree does not change. */
+typedef struct mw_coverage {
+    const mw_region_tree *tree;
+    mw_right right;
+    uint64_t start, end;
+} mw_coverage;
+
+bool mw_coverage_search(mw_coverage *coverage, uint64_t start, uint64_t length);
+
+/* Whether every byte of the range lies in some region that grants the right. */
+static inline bool mw_covered(mw_coverage *coverage, uint64_t start, uint64_t length)
+{
+    if (start >= coverage->start && start < coverage->end && length <= coverage->end - start)
+        return true;
+    return mw_coverage_search(coverage, start, length);
+}
+
+#endif

@@ -1,0 +1,297 @@
+#include "engine/regions.h"
+
+#include "base/error.h"
+#include "engine/batch.h"
+#include "engine/core.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+void mw_regions_init(mw_regions *regions)
+{
+    mw_striped_lock_init(&regions->lock);
+}
+
+static void free_registration(mw_core *core, mw_registration *region, unsigned transports_told)
+{
+    for (unsigned i = 0; i < transports_told; i++) {
+        const mw_transport *transport = &core->transports[i];
+        if (transport->ops.remove_memory)
+            transport->ops.remove_memory(transport->state, region->keys[i]);
+    }
+    free(region);
+}
+
+static mw_registration *pop(mw_region_tree *tree)
+{
+    mw_registration *region = tree->root;
+    if (region)
+        mw_region_tree_remove(tree, region);
+    return region;
+}
+
+static void free_all(mw_core *core, mw_region_tree *tree)
+{
+    for (mw_registration *region = pop(tree); region; region = pop(tree))
+        free_registration(core, region, core->transport_count);
+}
+
+void mw_regions_destroy(mw_core *core)
+{
+    free_all(core, &core->regions.live);
+    free_all(core, &core->regions.withdrawn);
+    mw_striped_lock_destroy(&core->regions.lock);
+}
+
+uint32_t mw_regions_admit(mw_regions *regions, mw_op op, const mw_entry *spans, uint32_t count,
+                          int8_t *verdicts)
+{
+    mw_coverage readable = {.tree = &regions->live, .right = MW_RIGHT_PEER_READ};
+    mw_coverage writable = {.tree = &regions->live, .right = MW_RIGHT_PEER_WRITE};
+    mw_coverage *needed = op == MW_WRITE ? &writable : &readable;
+    uint32_t refused = 0;
+    mw_read_lock(&regions->lock);
+    for (uint32_t i = 0; i < count; i++) {
+        verdicts[i] = MW_OK;
+        if (mw_covered(needed, spans[i].remote, spans[i].length))
+            continue;
+        bool visible = mw_covered(&readable, spans[i].remote, spans[i].length);
+        verdicts[i] = visible ? MW_ERR_READ_ONLY : MW_ERR_REMOTE_RANGE;
+        refused++;
+    }
+    mw_read_unlock(&regions->lock);
+    return refused;
+}
+
+/* ---- Registering ---------------------------------------------------------------------------- */
+
+static mw_status identify(const mw_region *wanted, mw_memory *memory)
+{
+    uint64_t start = (uintptr_t)wanted->address;
+    if (!wanted->address || wanted->length == 0 || start + wanted->length < start)
+        return mw_fail(MW_ERR_INVALID, "the range is empty, starts at NULL or wraps around");
+    if (wanted->access < MW_LOCAL_ONLY || wanted->access > MW_READ_WRITE)
+        return mw_fail(MW_ERR_INVALID, "access must be MW_LOCAL_ONLY, MW_READ_ONLY or MW_READ_WRITE");
+    *memory = (mw_memory){
+        .address = wanted->address, .length = wanted->length, .access = wanted->access};
+    mw_status status = mw_devices_identify(wanted->location, memory);
+    if (status == MW_OK && wanted->access == MW_READ_WRITE && !memory->writable)
+        return mw_fail(MW_ERR_INVALID, "the memory is not writable; register it MW_READ_ONLY");
+    return status;
+}
+
+static mw_status create_registration(mw_core *core, const mw_region *wanted,
+                                     mw_registration **created)
+{
+    mw_memory memory;
+    mw_status status = identify(wanted, &memory);
+    if (status != MW_OK)
+        return status;
+    mw_registration *region = calloc(1, sizeof *region + core->transport_count * sizeof(void *));
+    if (!region)
+        return mw_fail_no_memory("its record");
+    region->memory = memory;
+    region->start = (uintptr_t)memory.address;
+    region->end = region->start + memory.length;
+
+    for (unsigned i = 0; i < core->transport_count; i++) {
+        const mw_transport *transport = &core->transports[i];
+        if (transport->ops.add_memory)
+            status = transport->ops.add_memory(transport->state, &region->memory, &region->keys[i]);
+        if (status != MW_OK) {
+            free_registration(core, region, i);
+            return status;
+        }
+    }
+    *created = region;
+    return MW_OK;
+}
+
+static mw_status over_region_limit(size_t count)
+{
+    return mw_fail(MW_ERR_LIMIT,
+                   "cannot register %zu more regions: an engine holds at most %d; register fewer, "
+                   "larger ranges",
+                   count, MW_MAX_REGIONS);
+}
+
+/* Serials have ordered `fresh` so far; they become unique within the engine here. */
+static mw_status publish(mw_regions *regions, mw_region_tree *fresh, size_t count)
+{
+    mw_status status = MW_OK;
+    mw_write_lock(&regions->lock);
+    if (count > MW_MAX_REGIONS - regions->count) {
+        status = over_region_limit(count);
+    } else {
+        for (mw_registration *region = pop(fresh); region; region = pop(fresh)) {
+            region->serial += regions->last_serial;
+            mw_region_tree_insert(&regions->live, region);
+        }
+        regions->last_serial += count;
+        regions->count += count;
+    }
+    mw_write_unlock(&regions->lock);
+    return status;
+}
+
+static mw_status register_regions(mw_core *core, const mw_region *wanted, size_t count)
+{
+    if (!wanted && count > 0)
+        return mw_fail(MW_ERR_INVALID, "regions is NULL");
+    if (count > MW_MAX_REGIONS)
+        return over_region_limit(count);
+    mw_region_tree fresh = {0};
+    mw_status status = MW_OK;
+    for (size_t i = 0; i < count; i++) {
+        mw_registration *region = NULL;
+        status = create_registration(core, &wanted[i], &region);
+        if (status != MW_OK) {
+            mw_set_error("cannot register region %zu (%p, %" PRIu64 " bytes): %s", i,
+                         wanted[i].address, wanted[i].length, mw_last_error());
+            break;
+        }
+        region->serial = i + 1;
+        mw_region_tree_insert(&fresh, region);
+    }
+    if (status == MW_OK)
+        status = publish(&core->regions, &fresh, count);
+    free_all(core, &fresh);
+    return status;
+}
+
+mw_status mw_register_batch(mw_engine engine, const mw_region *regions, size_t count)
+{
+    mw_core *core = mw_core_enter(engine);
+    return core ? mw_core_leave(core, register_regions(core, regions, count)) : MW_ERR_HANDLE;
+}
+
+mw_status mw_register(mw_engine engine, void *address, uint64_t length, mw_access access)
+{
+    mw_region region = {.address = address, .length = length, .access = access};
+    return mw_register_batch(engine, &region, 1);
+}
+
+/* ---- Unregistering --------------------------------------------------------------------------
+ * Transfers keep no counts on regions, which would cost something for every entry. Instead the
+ * rare unregistration takes its regions out of the tree and then looks for their users. */
+
+static mw_registration *take_newest_match(mw_region_tree *tree, const mw_region *wanted)
+{
+    uint64_t start = (uintptr_t)wanted->address;
+    for (mw_registration *region = mw_region_tree_before(tree, start, UINT64_MAX);
+         region && region->start == start;
+         region = mw_region_tree_before(tree, start, region->serial)) {
+        if ((wanted->length == 0 || wanted->length == region->memory.length) &&
+            (wanted->access == 0 || wanted->access == region->memory.access)) {
+            mw_region_tree_remove(tree, region);
+            return region;
+        }
+    }
+    return NULL;
+}
+
+static mw_status take_out(mw_regions *regions, const mw_region *wanted, size_t count,
+                          mw_region_tree *leaving)
+{
+    for (size_t i = 0; i < count; i++) {
+        mw_registration *region = take_newest_match(&regions->withdrawn, &wanted[i]);
+        if (!region)
+            region = take_newest_match(&regions->live, &wanted[i]);
+        if (region) {
+            mw_region_tree_insert(leaving, region);
+            continue;
+        }
+        for (region = pop(leaving); region; region = pop(leaving))
+            mw_region_tree_insert(region->withdrawn ? &regions->withdrawn : &regions->live, region);
+        return mw_fail(MW_ERR_NOT_FOUND,
+                       "cannot unregister region %zu (%p, %" PRIu64
+                       " bytes): no such registration starts at that address",
+                       i, wanted[i].address, wanted[i].length);
+    }
+    return MW_OK;
+}
+
+static bool needs(mw_regions *regions, const mw_batch *batch, const mw_region_tree *leaving)
+{
+    mw_read_lock(&regions->lock);
+    bool needed = mw_entries_need(&batch->entries, leaving, &regions->live);
+    mw_read_unlock(&regions->lock);
+    return needed;
+}
+
+static mw_status await_own_transfers(mw_core *core, const mw_region_tree *leaving, int64_t deadline)
+{
+    mw_status status = MW_OK;
+    uint32_t slots = atomic_load(&core->batches.slot_count);
+    for (uint32_t slot = 0; slot < slots && status == MW_OK; slot++) {
+        mw_batch *batch = mw_handle_acquire_slot(&core->batches, slot);
+        if (!batch)
+            continue;
+        if (!mw_latch_raised(&batch->ended) && needs(&core->regions, batch, leaving) &&
+            !mw_latch_wait(&batch->ended, deadline))
+            status = mw_fail(MW_ERR_BUSY, "a transfer with peer %s still uses the memory",
+                             batch->peer->name);
+        mw_batch_release(batch);
+    }
+    return status;
+}
+
+mw_status mw_regions_fence(mw_core *core, int64_t deadline)
+{
+    /* Every transport must start shutting peers out, even after one has reported busy. */
+    mw_status result = MW_OK;
+    for (unsigned i = 0; i < core->transport_count; i++) {
+        mw_status status = core->transports[i].ops.fence(core->transports[i].state, deadline);
+        if (status != MW_OK)
+            result = status;
+    }
+    return result;
+}
+
+static mw_status unregister_regions(mw_core *core, const mw_region *wanted, size_t count,
+                                    int64_t deadline)
+{
+    if (!wanted && count > 0)
+        return mw_fail(MW_ERR_INVALID, "regions is NULL");
+    mw_regions *regions = &core->regions;
+    mw_region_tree leaving = {0};
+    mw_write_lock(&regions->lock);
+    mw_status status = take_out(regions, wanted, count, &leaving);
+    mw_write_unlock(&regions->lock);
+    if (status != MW_OK || count == 0)
+        return status;
+
+    status = mw_regions_fence(core, deadline);
+    if (status == MW_OK)
+        status = await_own_transfers(core, &leaving, deadline);
+
+    mw_write_lock(&regions->lock);
+    if (status == MW_OK) {
+        regions->count -= count;
+    } else {
+        for (mw_registration *region = pop(&leaving); region; region = pop(&leaving)) {
+            region->withdrawn = true;
+            mw_region_tree_insert(&regions->withdrawn, region);
+        }
+        mw_set_error("cannot unregister yet: %s; keep the memory, and call again", mw_last_error());
+    }
+    mw_write_unlock(&regions->lock);
+    free_all(core, &leaving);
+    return status;
+}
+
+mw_status mw_unregister_batch(mw_engine engine, const mw_region *regions, size_t count,
+                              int64_t timeout_ms)
+{
+    mw_core *core = mw_core_enter(engine);
+    if (!core)
+        return MW_ERR_HANDLE;
+    return mw_core_leave(core,
+                         unregister_regions(core, regions, count, mw_deadline_after(timeout_ms)));
+}
+
+mw_status mw_unregister(mw_engine engine, void *address, uint64_t length, int64_t timeout_ms)
+{
+    mw_region region = {.address = address, .length = length};
+    return mw_unregister_batch(engine, &region, 1, timeout_ms);
+}

@@ -1,0 +1,317 @@
+#include "engine/session.h"
+
+#include "base/error.h"
+#include "engine/core.h"
+#include "engine/dialer.h"
+#include "engine/errands.h"
+#include "engine/queue.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+/* How much doubt about when a restarted peer came up may count in a transfer's favour. */
+#define RESTART_DOUBT (100 * MW_MILLISECOND)
+
+/* ---- Breaking ------------------------------------------------------------------------------- */
+
+static void mark_broken(mw_peer_state *peer, mw_status status, mw_recovery recovery,
+                        const char *cause)
+{
+    if (peer->state != MW_LINK_UP && peer->state != MW_LINK_CONNECTING)
+        return;
+    peer->state = MW_LINK_BROKEN;
+    peer->fault.status = status;
+    peer->fault.recovery = recovery;
+    mw_copy_text(peer->fault.cause, sizeof peer->fault.cause, cause);
+    peer->chore_wanted = true;
+}
+
+void mw_session_fail(mw_peer_state *peer, mw_status status, mw_recovery recovery,
+                     const char *format, ...)
+{
+    char cause[MW_CAUSE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    mw_peer_lock(peer);
+    mark_broken(peer, status, recovery, cause);
+    mw_peer_unlock(peer);
+}
+
+void mw_route_fail(mw_route *route, mw_status status, const char *cause)
+{
+    mw_peer_state *peer = route->peer;
+    mw_peer_lock(peer);
+    if (peer->state == MW_LINK_UP && peer->route == route)
+        mark_broken(peer, status, status == MW_ERR_UNREACHABLE ? MW_RECOVER_LIMITED : MW_RECOVER_NEVER,
+                    cause);
+    mw_peer_unlock(peer);
+}
+
+static void judge_survivors(mw_peer_state *peer)
+{
+    const mw_fault *fault = &peer->fault;
+    if (fault->recovery == MW_RECOVER_ALWAYS)
+        return;
+    mw_list_for_each (node, &peer->batches) {
+        mw_batch *batch = mw_container_of(node, mw_batch, in_peer);
+        if (fault->recovery == MW_RECOVER_NEVER ||
+            ++batch->reconnects > peer->core->settings.max_reconnects)
+            mw_queue_stop(batch, fault->status, fault->cause);
+    }
+}
+
+/* When the peer last gave a sign of life on whatever we are waiting for. Under the lock. */
+static int64_t last_progress(mw_peer_state *peer, int64_t data_progress, int64_t now)
+{
+    const mw_session *session = &peer->session;
+    int64_t progress = now;
+    if (peer->backlog[MW_TRAFFIC_SMALL] > 0 || peer->backlog[MW_TRAFFIC_BULK] > 0)
+        progress = MW_MAX(data_progress, peer->busy_since);
+    if (session->asking_since != 0 && session->channel)
+        progress = MW_MIN(progress, MW_MAX(session->asking_since, session->channel->last_heard));
+    return MW_MAX(progress, mw_loop_resumed_at(peer->core->control));
+}
+
+static int64_t data_progress_of(const mw_route *route)
+{
+    return route->link ? route->transport->ops.last_progress(route->link) : 0;
+}
+
+/* The link is marked broken, so no slice leaves the queue and nobody else changes the fault. */
+static void tear_down(mw_peer_state *peer)
+{
+    mw_route *route = peer->route;
+    int64_t data_progress = data_progress_of(route);
+    if (route->link)
+        route->transport->ops.reset(route->link);
+
+    mw_peer_lock(peer);
+    bool had_work = !mw_list_empty(&peer->batches);
+    if (peer->session.was_up)
+        peer->session.patience_until =
+            last_progress(peer, data_progress, mw_now()) + peer->core->settings.stall_timeout;
+    mw_errands_recall(peer);
+    judge_survivors(peer);
+    if (mw_list_empty(&peer->batches))
+        peer->session.patience_until = 0;
+    peer->streams_wanted = 0;
+    peer->state = MW_LINK_DOWN;
+    mw_peer_unlock(peer);
+
+    mw_dialer_hang_up(peer);
+    bool surprising = had_work && peer->session.was_up && peer->fault.status != MW_ERR_CANCELLED;
+    mw_core_log(peer->core, surprising ? MW_LOG_INFO : MW_LOG_DEBUG, "lost peer %s: %s", peer->name,
+                peer->fault.cause);
+    peer->session.was_up = false;
+}
+
+void mw_session_end(mw_peer_state *peer, mw_status status, const char *cause, bool forever)
+{
+    mw_peer_lock(peer);
+    peer->closed |= forever;
+    mw_queue_stop_all(peer, status, cause);
+    mark_broken(peer, status, MW_RECOVER_ALWAYS, cause);
+    bool broken = peer->state == MW_LINK_BROKEN;
+    mw_peer_unlock(peer);
+    if (broken)
+        tear_down(peer);
+}
+
+/* ---- Coming up ------------------------------------------------------------------------------ */
+
+static bool list_has(const char *list, const char *word)
+{
+    for (size_t length = strlen(word); *list; list += *list == ',') {
+        size_t item_length = strcspn(list, ",");
+        if (item_length == length && strncmp(list, word, length) == 0)
+            return true;
+        list += item_length;
+    }
+    return false;
+}
+
+static mw_status choose_route(mw_peer_state *peer, const char *offered, mw_route **chosen)
+{
+    for (unsigned i = 0; i < peer->core->transport_count; i++) {
+        mw_route *route = &peer->routes[i];
+        const mw_transport *transport = route->transport;
+        if (!list_has(offered, transport->ops.name))
+            continue;
+        *chosen = route;
+        return route->link ? MW_OK
+                           : transport->ops.link_create(transport->state, route, &route->link);
+    }
+    return mw_fail(MW_ERR_UNSUPPORTED,
+                   "it offers only %s, which this engine does not use; give both ends the same "
+                   "protocol, or auto",
+                   offered);
+}
+
+/* Decides which of the waiting batches may go to the engine that answered. */
+static void sift_batches(mw_peer_state *peer, const mw_message *welcome)
+{
+    bool restarted = peer->incarnation != 0 && peer->incarnation != welcome->incarnation;
+    /* It measured its uptime at some moment between our greeting and now. */
+    int64_t measured_at = MW_MAX(peer->session.greeted_at, mw_now() - RESTART_DOUBT);
+    int64_t started_at = measured_at - (int64_t)MW_MIN(welcome->uptime, (uint64_t)measured_at);
+
+    mw_list_for_each (node, &peer->batches) {
+        mw_batch *batch = mw_container_of(node, mw_batch, in_peer);
+        if (batch->errand.verb == MW_VERB_PING)
+            continue;
+        bool meant_for_another = batch->incarnation != 0
+                                     ? batch->incarnation != welcome->incarnation
+                                     : restarted && batch->submitted_at < started_at;
+        if (meant_for_another) {
+            mw_queue_stop(batch, MW_ERR_RESTARTED,
+                          "it restarted since the request was made; fetch its addresses again");
+        } else if (batch->connected && !(welcome->flags & MW_WELCOME_RESUMED)) {
+            mw_queue_stop(batch, MW_ERR_DISCONNECTED, "it ended the session that this belonged to");
+        } else {
+            batch->incarnation = welcome->incarnation;
+            batch->connected = true;
+        }
+    }
+}
+
+void mw_session_welcomed(mw_peer_state *peer, const mw_message *welcome)
+{
+    peer->session.ticket = welcome->ticket;
+    mw_route *route = NULL;
+    mw_status status = choose_route(peer, welcome->transports, &route);
+
+    mw_peer_lock(peer);
+    sift_batches(peer, welcome);
+    peer->incarnation = welcome->incarnation;
+    mw_copy_text(peer->own_name, sizeof peer->own_name, welcome->text);
+    if (status != MW_OK) {
+        mark_broken(peer, status, MW_RECOVER_NEVER, mw_last_error());
+    } else if (peer->state == MW_LINK_CONNECTING) {
+        peer->state = MW_LINK_UP;
+        peer->route = route;
+        peer->busy_since = mw_now();
+        peer->session.was_up = true;
+        peer->chore_wanted = true;
+        route->counters.connects++;
+    }
+    mw_peer_unlock(peer);
+}
+
+bool mw_route_dial(mw_route *route, uint32_t stream)
+{
+    mw_peer_state *peer = route->peer;
+    mw_peer_lock(peer);
+    bool up = peer->state == MW_LINK_UP && peer->route == route;
+    if (up) {
+        peer->streams_wanted |= UINT32_C(1) << stream;
+        peer->chore_wanted = true;
+    }
+    mw_peer_unlock(peer);
+    return up;
+}
+
+/* ---- Routine -------------------------------------------------------------------------------- */
+
+static void keep_link_busy(mw_peer_state *peer)
+{
+    mw_peer_lock(peer);
+    uint32_t streams = peer->streams_wanted;
+    peer->streams_wanted = 0;
+    mw_errands_send(peer);
+    bool waiting[MW_TRAFFIC_KINDS];
+    for (int traffic = 0; traffic < MW_TRAFFIC_KINDS; traffic++)
+        waiting[traffic] = !mw_list_empty(&peer->ready[traffic]);
+    mw_peer_unlock(peer);
+
+    for (uint32_t stream = 0; stream < MW_MAX_STREAMS; stream++) {
+        if (streams & (UINT32_C(1) << stream))
+            mw_dialer_join(peer, stream);
+    }
+    for (mw_traffic traffic = 0; traffic < MW_TRAFFIC_KINDS; traffic++) {
+        if (waiting[traffic])
+            peer->route->transport->ops.drive(peer->route->link, traffic, NULL);
+    }
+}
+
+static mw_link_state state_of(mw_peer_state *peer)
+{
+    mw_peer_lock(peer);
+    mw_link_state state = peer->state;
+    mw_peer_unlock(peer);
+    return state;
+}
+
+/* Brings the connections into line with the peer's state. Running it too often does no harm. */
+static void run_chore(mw_task *task)
+{
+    mw_peer_state *peer = mw_container_of(task, mw_peer_state, session.chore);
+    if (state_of(peer) == MW_LINK_BROKEN)
+        tear_down(peer);
+
+    mw_peer_lock(peer);
+    bool connect = peer->state == MW_LINK_DOWN && !peer->closed && !mw_list_empty(&peer->batches);
+    if (connect)
+        peer->state = MW_LINK_CONNECTING;
+    bool up = peer->state == MW_LINK_UP;
+    if (peer->watched)
+        mw_ticker_start(peer->core->control, &peer->session.ticker);
+    mw_peer_unlock(peer);
+
+    if (connect)
+        mw_dialer_connect(peer);
+    else if (up)
+        keep_link_busy(peer);
+}
+
+static void check_for_stall(mw_peer_state *peer, int64_t data_progress, int64_t now)
+{
+    int64_t limit = peer->core->settings.stall_timeout;
+    if (now - last_progress(peer, data_progress, now) < limit)
+        return;
+    char cause[MW_CAUSE_SIZE];
+    snprintf(cause, sizeof cause,
+             "it made no progress for %g s; if it is only busy, raise MOONWIRE_STALL_TIMEOUT",
+             mw_seconds(limit));
+    mark_broken(peer, MW_ERR_STALLED, MW_RECOVER_NEVER, cause);
+}
+
+static void on_tick(mw_ticker *ticker, int64_t now)
+{
+    mw_peer_state *peer = mw_container_of(ticker, mw_peer_state, session.ticker);
+    int64_t data_progress = data_progress_of(peer->route);
+
+    mw_peer_lock(peer);
+    if (mw_queue_sound_alarms(peer, now))
+        mark_broken(peer, MW_ERR_CANCELLED, MW_RECOVER_ALWAYS, "a transfer had to be stopped");
+    if (peer->backlog[MW_TRAFFIC_SMALL] == 0 && peer->backlog[MW_TRAFFIC_BULK] == 0)
+        peer->busy_since = 0;
+    else if (peer->busy_since == 0)
+        peer->busy_since = now;
+    if (peer->state == MW_LINK_UP)
+        check_for_stall(peer, data_progress, now);
+    bool connecting = peer->state == MW_LINK_CONNECTING;
+    if (!connecting && !peer->recently_busy && mw_list_empty(&peer->batches)) {
+        peer->watched = false;
+        mw_queue_trim(peer);
+        mw_ticker_stop(ticker);
+    }
+    peer->recently_busy = false;
+    mw_peer_unlock(peer);
+
+    if (connecting)
+        mw_dialer_check_deadline(peer, now);
+}
+
+void mw_session_init(mw_peer_state *peer)
+{
+    mw_task_init(&peer->session.chore, run_chore);
+    mw_ticker_init(&peer->session.ticker, on_tick);
+}
+
+void mw_session_destroy(void *peer)
+{
+    mw_ticker_stop(&((mw_peer_state *)peer)->session.ticker);
+    mw_dialer_forget(peer);
+}

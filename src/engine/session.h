@@ -1,0 +1,31 @@
+/* A peer's connections over time: making them, watching them, and recovering when they break.
+ *
+ * There is one way to recover. Whatever goes wrong, all connections to the peer are dropped, and
+ * the next greeting has the target retire them too before it answers. Only then is anything sent
+ * again, so a late copy can never overwrite a newer one. */
+#ifndef MW_ENGINE_SESSION_H
+#define MW_ENGINE_SESSION_H
+
+#include "base/common.h"
+#include "engine/peer.h"
+
+void mw_session_init(mw_peer_state *peer);
+
+/* Control thread. Drops the connections and ends all transfers; with `forever`, later ones too. */
+void mw_session_end(mw_peer_state *peer, mw_status status, const char *cause, bool forever);
+
+/* Control thread, for a closed peer. */
+void mw_session_destroy(void *peer);
+
+/* Control thread. Takes the link down, soon. Only its first fault counts. */
+void mw_session_fail(mw_peer_state *peer, mw_status status, mw_recovery recovery,
+                     const char *format, ...) MW_PRINTF(4, 5);
+
+/* Control thread. The target has answered our greeting. */
+void mw_session_welcomed(mw_peer_state *peer, const mw_message *welcome);
+
+/* For mw_transport_host. */
+bool mw_route_dial(mw_route *route, uint32_t stream);
+void mw_route_fail(mw_route *route, mw_status status, const char *cause);
+
+#endif

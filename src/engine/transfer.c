@@ -1,0 +1,207 @@
+/* The public calls on transfers. */
+#include "base/error.h"
+#include "engine/batch.h"
+#include "engine/core.h"
+#include "engine/queue.h"
+#include "engine/sized.h"
+
+static mw_verb verb_of(const mw_request *request)
+{
+    return request->notification ? MW_VERB_NOTIFY : MW_VERB_NONE;
+}
+
+static mw_status submit(mw_core *core, const mw_request *given, mw_transfer *transfer)
+{
+    if (!transfer)
+        return mw_fail(MW_ERR_INVALID, "transfer is NULL");
+    mw_request request;
+    mw_batch *batch = NULL;
+    mw_status status = MW_SIZED_READ(mw_request, incarnation, &request, given);
+    if (status == MW_OK)
+        status = mw_batch_submit(core, &request, verb_of(&request), false, &batch);
+    if (status != MW_OK)
+        return status;
+    *transfer = mw_handle_of(batch);
+    mw_batch_release(batch);
+    return MW_OK;
+}
+
+mw_status mw_submit(mw_engine engine, const mw_request *request, mw_transfer *transfer)
+{
+    mw_core *core = mw_core_enter(engine);
+    return core ? mw_core_leave(core, submit(core, request, transfer)) : MW_ERR_HANDLE;
+}
+
+mw_status mw_run(mw_engine engine, const mw_request *request)
+{
+    mw_core *core = mw_core_enter(engine);
+    if (!core)
+        return MW_ERR_HANDLE;
+    mw_request ours;
+    mw_status status = MW_SIZED_READ(mw_request, incarnation, &ours, request);
+    if (status == MW_OK)
+        status = mw_batch_run(core, &ours, verb_of(&ours), NULL);
+    return mw_core_leave(core, status);
+}
+
+mw_status mw_read(mw_engine engine, mw_peer peer, const mw_entry *entries, size_t count)
+{
+    return mw_run(engine,
+                  &MW_REQUEST(.peer = peer, .op = MW_READ, .entries = entries, .entry_count = count));
+}
+
+mw_status mw_write(mw_engine engine, mw_peer peer, const mw_entry *entries, size_t count)
+{
+    return mw_run(engine,
+                  &MW_REQUEST(.peer = peer, .op = MW_WRITE, .entries = entries, .entry_count = count));
+}
+
+mw_status mw_notify(mw_engine engine, mw_peer peer, const void *data, size_t bytes)
+{
+    const void *message = !data && bytes == 0 ? "" : data;
+    return mw_run(engine,
+                  &MW_REQUEST(.peer = peer, .notification = message, .notification_bytes = bytes));
+}
+
+/* ---- One transfer --------------------------------------------------------------------------- */
+
+static mw_batch *acquire(mw_core *core, mw_transfer transfer)
+{
+    mw_batch *batch = mw_handle_acquire(&core->batches, transfer);
+    if (!batch)
+        mw_set_error("the transfer handle is unknown to this engine, or was released");
+    return batch;
+}
+
+/* Like mw_core_enter() and mw_core_leave(), for a call on one transfer. */
+static mw_batch *enter(mw_engine engine, mw_transfer transfer)
+{
+    mw_core *core = mw_core_enter(engine);
+    if (!core)
+        return NULL;
+    mw_batch *batch = acquire(core, transfer);
+    if (!batch)
+        mw_core_leave(core, MW_ERR_HANDLE);
+    return batch;
+}
+
+static mw_status leave(mw_batch *batch, mw_status status)
+{
+    mw_core *core = batch->peer->core;
+    mw_batch_release(batch);
+    return mw_core_leave(core, status);
+}
+
+mw_status mw_transfer_wait(mw_engine engine, mw_transfer transfer, int64_t timeout_ms)
+{
+    mw_batch *batch = enter(engine, transfer);
+    if (!batch)
+        return MW_ERR_HANDLE;
+    bool ended = timeout_ms == 0 ? mw_latch_raised(&batch->ended)
+                                 : mw_batch_await(batch, mw_deadline_after(timeout_ms));
+    return leave(batch, ended ? mw_batch_result(batch) : MW_PENDING);
+}
+
+mw_status mw_transfer_test(mw_engine engine, mw_transfer transfer)
+{
+    return mw_transfer_wait(engine, transfer, 0);
+}
+
+mw_status mw_transfer_entries(mw_engine engine, mw_transfer transfer, size_t first, size_t count,
+                              mw_status *statuses)
+{
+    mw_batch *batch = enter(engine, transfer);
+    if (!batch)
+        return MW_ERR_HANDLE;
+    if (!statuses && count > 0)
+        return leave(batch, mw_fail(MW_ERR_INVALID, "statuses is NULL"));
+    size_t total = batch->entries.count;
+    if (first > total || count > total - first)
+        return leave(batch, mw_fail(MW_ERR_INVALID,
+                                    "%zu entries from number %zu on were asked for, but the "
+                                    "transfer has %zu",
+                                    count, first, total));
+    mw_queue_entry_statuses(batch, (uint32_t)first, (uint32_t)count, statuses);
+    return leave(batch, MW_OK);
+}
+
+static void cancel(mw_batch *batch)
+{
+    if (mw_latch_raised(&batch->ended))
+        return;
+    mw_peer_lock(batch->peer);
+    if (!batch->over)
+        mw_queue_stop(batch, MW_ERR_CANCELLED, "it was cancelled");
+    mw_peer_unlock(batch->peer);
+    mw_latch_wait(&batch->ended, MW_NEVER);
+}
+
+mw_status mw_transfer_cancel(mw_engine engine, mw_transfer transfer)
+{
+    mw_batch *batch = enter(engine, transfer);
+    if (!batch)
+        return MW_ERR_HANDLE;
+    cancel(batch);
+    return leave(batch, MW_OK);
+}
+
+mw_status mw_transfer_release(mw_engine engine, mw_transfer transfer)
+{
+    mw_batch *batch = enter(engine, transfer);
+    if (!batch)
+        return MW_ERR_HANDLE;
+    cancel(batch);
+    if (!mw_handle_revoke(batch))
+        return leave(batch, mw_fail(MW_ERR_HANDLE, "the transfer was released already"));
+    return leave(batch, MW_OK);
+}
+
+/* ---- Any of several ------------------------------------------------------------------------- */
+
+typedef struct search {
+    mw_core *core;
+    const mw_transfer *transfers;
+    size_t count;
+    size_t index;
+    mw_status status;
+} search;
+
+static bool find_ended(void *context)
+{
+    search *any = context;
+    for (any->index = 0; any->index < any->count; any->index++) {
+        mw_batch *batch = acquire(any->core, any->transfers[any->index]);
+        if (!batch) {
+            any->status = mw_fail(MW_ERR_HANDLE, "transfer %zu of the list: %s", any->index,
+                                  mw_last_error());
+            return true;
+        }
+        bool ended = mw_latch_raised(&batch->ended);
+        mw_batch_release(batch);
+        if (ended) {
+            any->status = MW_OK;
+            return true;
+        }
+    }
+    return false;
+}
+
+static mw_status wait_any(search *any, int64_t deadline, size_t *index)
+{
+    if (!any->transfers || any->count == 0 || !index)
+        return mw_fail(MW_ERR_INVALID, "the list of transfers is empty, or index is NULL");
+    mw_bell_await(&any->core->transfer_ended, find_ended, any, deadline);
+    if (any->status == MW_OK)
+        *index = any->index;
+    return any->status;
+}
+
+mw_status mw_transfer_wait_any(mw_engine engine, const mw_transfer *transfers, size_t count,
+                               int64_t timeout_ms, size_t *index)
+{
+    mw_core *core = mw_core_enter(engine);
+    if (!core)
+        return MW_ERR_HANDLE;
+    search any = {.core = core, .transfers = transfers, .count = count, .status = MW_PENDING};
+    return mw_core_leave(core, wait_any(&any, mw_deadline_after(timeout_ms), index));
+}

@@ -1,0 +1,41 @@
+/* The frames of a data connection, as docs/protocol.md specifies them. Pure functions. */
+#ifndef MW_TCP_FRAME_H
+#define MW_TCP_FRAME_H
+
+#include <moonwire/transport.h>
+
+enum {
+    TCP_HEADER_BYTES = 8,
+    TCP_SPAN_BYTES = 12,
+    TCP_MAX_SPANS = 1024,
+    TCP_MAX_REQUEST_BYTES = TCP_HEADER_BYTES + TCP_MAX_SPANS * TCP_SPAN_BYTES,
+    TCP_MAX_REPLY_BYTES = TCP_HEADER_BYTES + TCP_MAX_SPANS,
+};
+
+typedef enum tcp_frame_type {
+    TCP_FRAME_READ = 1,  /* `count` spans */
+    TCP_FRAME_WRITE = 2, /* `count` spans, then their data */
+    TCP_FRAME_REPLY = 3, /* no verdicts or one for each span; then, to a read, the admitted data */
+    TCP_FRAME_PULSE = 4, /* the target is still receiving a frame */
+} tcp_frame_type;
+
+typedef struct tcp_header {
+    tcp_frame_type type;
+    uint32_t count;
+} tcp_header;
+
+void tcp_header_encode(tcp_header header, uint8_t bytes[TCP_HEADER_BYTES]);
+
+/* False if the type is unknown or the count does not suit it. */
+bool tcp_header_decode(const uint8_t bytes[TCP_HEADER_BYTES], tcp_header *header);
+
+/* Writes the header and the spans, and returns their size. */
+size_t tcp_request_encode(const mw_slice *slice, uint8_t bytes[TCP_MAX_REQUEST_BYTES]);
+
+/* For the target, to which `local` and `remote` are the same address. */
+void tcp_spans_decode(const uint8_t *bytes, uint32_t count, mw_entry *spans);
+
+/* False if a verdict is not MW_OK or an error. */
+bool tcp_verdicts_decode(const uint8_t *bytes, uint32_t count, int8_t *verdicts);
+
+#endif

@@ -1,0 +1,75 @@
+#include "transport/tcp/tcp.h"
+
+#include "base/error.h"
+#include "base/thread.h"
+
+#include <stdlib.h>
+
+enum { MOST_AUTOMATIC_THREADS = 8, MOST_AUTOMATIC_CONNECTIONS = 4 };
+
+static void tcp_close(void *transport)
+{
+    tcp_transport *tcp = transport;
+    for (unsigned i = 0; i < tcp->thread_count; i++)
+        mw_loop_destroy(tcp->threads[i].loop);
+    free(tcp);
+}
+
+static unsigned setting_or(int64_t setting, unsigned automatic)
+{
+    return setting > 0 ? (unsigned)setting : automatic;
+}
+
+static mw_status tcp_open(const mw_transport_host *host, mw_core *core, void **transport)
+{
+    unsigned processors = mw_cpu_count();
+    unsigned thread_count = setting_or(host->number_setting(core, "tcp_threads"),
+                                       MW_MIN(processors, MOST_AUTOMATIC_THREADS));
+    tcp_transport *tcp = calloc(1, sizeof *tcp + thread_count * sizeof(tcp_thread));
+    if (!tcp)
+        return mw_fail_no_memory("its threads");
+    tcp->host = host;
+    tcp->thread_count = thread_count;
+    tcp->bulk_connections = setting_or(host->number_setting(core, "tcp_connections"),
+                                       MW_MIN(thread_count, MOST_AUTOMATIC_CONNECTIONS));
+    tcp->frame_bytes = (uint64_t)host->number_setting(core, "tcp_frame_size");
+    tcp->spin = host->number_setting(core, "spin");
+    for (unsigned i = 0; i < thread_count; i++) {
+        mw_list_init(&tcp->threads[i].mid_frame);
+        mw_status status = mw_loop_create("mw-tcp", tcp->spin, &tcp->threads[i].loop);
+        if (status != MW_OK) {
+            tcp_close(tcp);
+            return status;
+        }
+    }
+    *transport = tcp;
+    return MW_OK;
+}
+
+static mw_status tcp_add_memory(void *transport, const mw_memory *memory, void **key)
+{
+    (void)transport;
+    (void)key;
+    if (memory->cpu_accessible)
+        return MW_OK;
+    return mw_fail(MW_ERR_UNSUPPORTED, "TCP cannot carry %s memory", memory->device->name);
+}
+
+const mw_transport_ops mw_transport_tcp = {
+    .size = sizeof(mw_transport_ops),
+    .version = MW_TRANSPORT_VERSION,
+    .name = "tcp",
+    .rank = 0,
+    .open = tcp_open,
+    .close = tcp_close,
+    .add_memory = tcp_add_memory,
+    .link_create = tcp_link_create,
+    .link_destroy = tcp_link_destroy,
+    .adopt = tcp_adopt,
+    .drive = tcp_drive,
+    .reset = tcp_reset,
+    .last_progress = tcp_last_progress,
+    .accept = tcp_accept,
+    .retire = tcp_retire,
+    .fence = tcp_fence,
+};
