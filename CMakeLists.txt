@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.18)
+
+file(STRINGS include/moonwire/moonwire.h version_lines REGEX "^#define MW_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version_parts "${version_lines}")
+list(JOIN version_parts "." version)
+project(moonwire VERSION ${version} LANGUAGES C)
+
+option(MOONWIRE_TESTS "Build the tests, which need cmocka" OFF)
+option(MOONWIRE_WERROR "Treat warnings as errors" OFF)
+set(MOONWIRE_SANITIZE "" CACHE STRING "Sanitizers: address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes
+                    -Wmissing-prototypes -Wvla -Wundef)
+if(MOONWIRE_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(MOONWIRE_SANITIZE)
+  add_compile_options(-fsanitize=${MOONWIRE_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${MOONWIRE_SANITIZE})
+endif()
+
+include(GNUInstallDirs)
+set(THREADS_PREFER_PTHREAD_FLAG ON)
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.13)
+
+add_subdirectory(src)
+add_subdirectory(cli)
+add_subdirectory(bench)
+add_subdirectory(examples)
+include(cmake/install.cmake)
+
+if(MOONWIRE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,61 @@
+#include "bench/node.h"
+
+#include "cli.h"
+
+#include <errno.h>
+#include <linux/mempolicy.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { MOST_NUMA_NODES = 1024, MASK_WORD_BITS = 8 * sizeof(unsigned long) };
+
+/* The engine has accepted the location, so it is "cpu" or "cpu:N". */
+static bool place_on_node(const node *end, const char *location)
+{
+    const char *colon = strchr(location, ':');
+    if (!colon)
+        return true;
+    unsigned long numa_node = strtoul(colon + 1, NULL, 10);
+    unsigned long mask[MOST_NUMA_NODES / MASK_WORD_BITS] = {0};
+    if (numa_node < MOST_NUMA_NODES)
+        mask[numa_node / MASK_WORD_BITS] = 1UL << numa_node % MASK_WORD_BITS;
+    if (syscall(SYS_mbind, end->buffer, end->bytes, MPOL_BIND, mask, MOST_NUMA_NODES + 1, 0) == 0)
+        return true;
+    if (errno == EINVAL)
+        return complain("--memory=%s: this machine has no such NUMA node", location);
+    /* Containers often forbid the call, and a kernel without NUMA has only node 0. */
+    return numa_node == 0 || complain("--memory=%s: %s", location, strerror(errno));
+}
+
+bool node_start(node *end, const bench_options *options, const char *name, mw_access access)
+{
+    *end = (node){.bytes = (size_t)options->buffer_size};
+    if (mw_engine_create(&MW_ENGINE_OPTIONS(.name = name, .metadata = options->metadata_server,
+                                            .protocol = options->protocol),
+                         &end->engine) != MW_OK)
+        return complain("%s", mw_last_error());
+
+    /* Every page gets touched, so overcommitting would end in a kill instead of an error. */
+    size_t installed = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    void *buffer = end->bytes > installed / (options->mode ? 1 : 2)
+                       ? MAP_FAILED
+                       : mmap(NULL, end->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (buffer == MAP_FAILED)
+        return complain("no room for a buffer of %zu bytes; lower --buffer_size", end->bytes);
+    end->buffer = buffer;
+    mw_region region = {buffer, end->bytes, access, options->memory};
+    if (mw_register_batch(end->engine, &region, 1) != MW_OK)
+        return complain("%s", mw_last_error());
+    return place_on_node(end, options->memory);
+}
+
+void node_stop(node *end)
+{
+    if (end->engine)
+        mw_engine_destroy(end->engine);
+    if (end->buffer)
+        munmap(end->buffer, end->bytes);
+}

@@ -1,0 +1,136 @@
+#include "bench/options.h"
+
+#include "cli.h"
+#include "flags.h"
+
+#include <string.h>
+
+#define GIB (INT64_C(1) << 30)
+#define LARGEST_BUFFER (65536 * GIB)
+
+/* Mooncake's flags for hardware that this build has no back end for. */
+typedef struct hardware_flags {
+    const char *device_name;
+    const char *nic_priority_matrix;
+    const char *backend;
+    bool auto_discovery;
+    bool use_vram;
+    bool init_mem;
+    int64_t gpu_id;
+} hardware_flags;
+
+mw_op operation_of(const bench_options *options)
+{
+    return strcmp(options->operation, "write") == 0 ? MW_WRITE : MW_READ;
+}
+
+static bool check_roles(bench_options *options)
+{
+    if (!options->mode && options->segment_id)
+        options->mode = "initiator";
+    bool initiator = options->mode && strcmp(options->mode, "initiator") == 0;
+    if (initiator && !options->segment_id)
+        return complain("--mode=initiator needs --segment_id=HOST:PORT, as the target prints it");
+    return true;
+}
+
+static bool check_workload(bench_options *options)
+{
+    if (options->trace && !options->model)
+        options->model = "llama3-8b";
+    if (!options->model && (options->requests != 0 || options->page_tokens != 0 || options->tp != 1))
+        return complain("--requests, --tp and --page_tokens go with --trace or --model");
+    if (options->model && options->threads != 1)
+        return complain("--threads does not go with --trace or --model: requests run in order");
+    if (options->model)
+        return true;
+    int64_t blocks = options->batch_size * options->threads;
+    if (blocks > MOST_BLOCKS || options->block_size > LARGEST_BUFFER / blocks)
+        return complain("--block_size x --batch_size x --threads is too large");
+    if (options->buffer_size < blocks * options->block_size)
+        options->buffer_size = blocks * options->block_size;
+    return true;
+}
+
+static bool check_hardware(const hardware_flags *hardware)
+{
+    if (hardware->use_vram)
+        return complain("--use_vram: there is no GPU back end; `moonwire info` lists the devices");
+    if ((hardware->device_name && *hardware->device_name) ||
+        (hardware->nic_priority_matrix && *hardware->nic_priority_matrix))
+        report_error("note: no transport here uses --device_name or --nic_priority_matrix");
+    return true;
+}
+
+bool parse_bench_options(int argc, char **argv, bench_options *options, int *exit_status)
+{
+    *options = (bench_options){
+        .metadata_server = "P2PHANDSHAKE",
+        .local_server_name = "127.0.0.1",
+        .operation = "read",
+        .protocol = "auto",
+        .memory = "cpu",
+        .buffer_size = GIB,
+        .batch_size = 128,
+        .block_size = 65536,
+        .threads = 1,
+        .duration = 3,
+        .tp = 1,
+        .verify = true,
+        .report_unit = "GB",
+        .report_precision = 2,
+    };
+    bench_options *o = options;
+    hardware_flags hardware = {0};
+    const flag flags[] = {
+        {"mode", "target or initiator; with neither, both run on loopback", .text = &o->mode,
+         .choices = "target|initiator"},
+        {"local_server_name", "Where to listen: HOST or HOST:PORT", .text = &o->local_server_name},
+        {"segment_id", "The target's HOST:PORT", .text = &o->segment_id},
+        {"metadata_server", "How peers are found", .text = &o->metadata_server},
+        {"protocol", "A transport, or auto", .text = &o->protocol},
+        {"operation", "read or write", .text = &o->operation, .choices = "read|write"},
+        {"memory", "Where the buffers are: cpu, or cpu:N for a NUMA node", .text = &o->memory},
+        {"buffer_size", "Bytes on each side; numbers take K, M and G", .number = &o->buffer_size,
+         .least = 1, .most = LARGEST_BUFFER},
+        {"block_size", "Bytes in an entry", .number = &o->block_size, .least = 1,
+         .most = LARGEST_BUFFER},
+        {"segment_size", "Another name for --block_size", .number = &o->block_size, .least = 1,
+         .most = LARGEST_BUFFER},
+        {"batch_size", "Entries in a request", .number = &o->batch_size, .least = 1,
+         .most = MOST_BLOCKS},
+        {"threads", "Threads, each with one request at a time", .number = &o->threads, .least = 1,
+         .most = 1024},
+        {"duration", "Seconds", .seconds = &o->duration},
+        {"trace", "Replay the prompts in this JSON Lines file as paged KV", .text = &o->trace},
+        {"model", "llama3-8b, llama3-70b or deepseek-v3; alone, it moves 4096-token prompts",
+         .text = &o->model, .choices = "llama3-8b|llama3-70b|deepseek-v3"},
+        {"requests", "How many prompts; by default the whole trace, or 10", .number = &o->requests,
+         .least = 1, .most = INT32_MAX},
+        {"tp", "Tensor-parallel ranks, of which one is moved", .number = &o->tp, .least = 1,
+         .most = 64},
+        {"page_tokens", "Tokens in a page; by default 16, or 64 for deepseek-v3",
+         .number = &o->page_tokens, .least = 1, .most = 65536},
+        {"verify", "Check every byte; turn off if initiators share a target", .toggle = &o->verify},
+        {"json", "Print one JSON object", .toggle = &o->json},
+        {"report_unit", "GB, MB, KB, GiB, MiB, KiB, Gb, Mb or Kb", .text = &o->report_unit,
+         .choices = "GB|MB|KB|GiB|MiB|KiB|Gb|Mb|Kb"},
+        {"report_precision", "Decimals", .number = &o->report_precision, .most = 9},
+        {"device_name", "Mooncake's; not used", .text = &hardware.device_name},
+        {"nic_priority_matrix", "Mooncake's; not used", .text = &hardware.nic_priority_matrix},
+        {"auto_discovery", "Mooncake's; not used", .toggle = &hardware.auto_discovery},
+        {"backend", "Mooncake's; not used", .text = &hardware.backend, .choices = "classic|tent"},
+        {"init_mem", "Mooncake's; memory is always initialised", .toggle = &hardware.init_mem},
+        {"use_vram", "Mooncake's; must be false", .toggle = &hardware.use_vram},
+        {"gpu_id", "Mooncake's; not used", .number = &hardware.gpu_id, .least = -1, .most = 1024},
+        {0},
+    };
+    const command_line command = {
+        .name = "bench",
+        .summary = "Usage: moonwire bench [FLAGS]\n"
+                   "Moves scattered blocks, or a trace's KV caches, between two processes. It\n"
+                   "verifies the data outside the timed part, and reports throughput and latency.",
+        .flags = flags};
+    return parse_flags(&command, argc, argv, exit_status) && check_roles(options) &&
+           check_workload(options) && check_hardware(&hardware);
+}

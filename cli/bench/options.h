@@ -1,0 +1,41 @@
+/* The flags of moonwire bench. */
+#ifndef MOONWIRE_BENCH_OPTIONS_H
+#define MOONWIRE_BENCH_OPTIONS_H
+
+#include <moonwire/moonwire.h>
+
+#include <stdbool.h>
+
+/* More blocks than this are not told apart; with blocks of 64 bytes it is a gibibyte. */
+enum { MOST_BLOCKS = 1 << 24 };
+
+typedef struct bench_options {
+    const char *mode; /* NULL: start a target of our own */
+    const char *metadata_server;
+    const char *local_server_name;
+    const char *segment_id;
+    const char *operation;
+    const char *protocol;
+    const char *memory;
+    int64_t buffer_size;
+    int64_t batch_size;
+    int64_t block_size;
+    int64_t threads;
+    double duration;
+    const char *trace;
+    const char *model; /* NULL: move blocks */
+    int64_t requests;
+    int64_t tp;
+    int64_t page_tokens;
+    bool verify;
+    bool json;
+    const char *report_unit;
+    int64_t report_precision;
+} bench_options;
+
+/* As parse_flags(). */
+bool parse_bench_options(int argc, char **argv, bench_options *options, int *exit_status);
+
+mw_op operation_of(const bench_options *options);
+
+#endif

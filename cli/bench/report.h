@@ -1,0 +1,21 @@
+/* What a run measured, and showing it. */
+#ifndef MOONWIRE_BENCH_REPORT_H
+#define MOONWIRE_BENCH_REPORT_H
+
+#include "bench/arena.h"
+#include "bench/histogram.h"
+
+typedef struct results {
+    uint64_t bytes;
+    uint64_t entries;
+    uint64_t tokens;
+    int64_t nanoseconds; /* of the timed part */
+    histogram latencies; /* one for each request */
+} results;
+
+/* Rewrites one line of standard error, if that is a terminal. */
+void show_progress(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+bool print_report(const arena *memory, const results *measured);
+
+#endif

@@ -1,0 +1,142 @@
+#include "bench/target.h"
+
+#include "bench/node.h"
+#include "bench/pattern.h"
+#include "cli.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+typedef struct target_state {
+    node end;
+    answer answers[ANSWER_SLOTS];
+    mw_engine_info info;
+} target_state;
+
+static bool obey(target_state *target, const mw_notification *notification)
+{
+    order given;
+    if (notification->bytes != sizeof given)
+        return true;
+    memcpy(&given, notification->data, sizeof given);
+    size_t bytes = le64toh(given.bytes) < target->end.bytes ? le64toh(given.bytes) : target->end.bytes;
+
+    /* The answers are withdrawn meanwhile, so that nobody reads half of one. */
+    mw_engine engine = target->end.engine;
+    if (mw_unregister(engine, target->answers, 0, MW_FOREVER) != MW_OK)
+        return false;
+    answer result = {.id = given.id};
+    if (le64toh(given.verb) == ORDER_FILL)
+        pattern_fill(target->end.buffer, le64toh(given.seed), 0, bytes);
+    else
+        result.hash = htole64(XXH3_64bits(target->end.buffer, bytes));
+    target->answers[le64toh(given.id) % ANSWER_SLOTS] = result;
+    return mw_register(engine, target->answers, sizeof target->answers, MW_READ_ONLY) == MW_OK;
+}
+
+static bool serve_until_readable(target_state *target, int stop_fd)
+{
+    mw_engine engine = target->end.engine;
+    struct pollfd events[] = {{.fd = stop_fd, .events = POLLIN}, {.events = POLLIN}};
+    bool healthy = mw_engine_fd(engine, &events[1].fd) == MW_OK;
+    while (healthy && events[0].revents == 0) {
+        poll(events, 2, -1);
+        mw_engine_fd_clear(engine);
+        mw_notification *notification = NULL;
+        while (healthy && mw_notification_take(engine, 0, &notification) == MW_OK) {
+            healthy = obey(target, notification);
+            mw_free(notification);
+        }
+    }
+    return healthy || complain("%s", mw_last_error());
+}
+
+static bool start(target_state *target, const bench_options *options, const char *name)
+{
+    *target = (target_state){.info = MW_ENGINE_INFO};
+    if (!node_start(&target->end, options, name, MW_READ_WRITE))
+        return false;
+    mw_engine engine = target->end.engine;
+    return (mw_register(engine, target->answers, sizeof target->answers, MW_READ_ONLY) == MW_OK &&
+            mw_engine_query(engine, &target->info) == MW_OK) ||
+           complain("%s", mw_last_error());
+}
+
+static bool announce(const target_state *target, const bench_options *options)
+{
+    if (options->json && !print_json(json_pack("{s:s, s:i}", "listening_on", target->info.name,
+                                               "port", target->info.port)))
+        return false;
+    if (!options->json)
+        printf("Target listening on %s\nRun: moonwire bench --mode=initiator --segment_id=%s\n",
+               target->info.name, target->info.name);
+    return fflush(stdout) == 0;
+}
+
+bool run_target(const bench_options *options)
+{
+    sigset_t stopping;
+    sigemptyset(&stopping);
+    sigaddset(&stopping, SIGINT);
+    sigaddset(&stopping, SIGTERM);
+    sigprocmask(SIG_BLOCK, &stopping, NULL);
+    int stop_fd = signalfd(-1, &stopping, SFD_CLOEXEC);
+    if (stop_fd < 0)
+        return complain("cannot watch for signals: %s", strerror(errno));
+    target_state target;
+    bool served = start(&target, options, options->local_server_name) &&
+                  announce(&target, options) && serve_until_readable(&target, stop_fd);
+    node_stop(&target.end);
+    close(stop_fd);
+    return served;
+}
+
+static bool run_own_target(const bench_options *options, int lifeline)
+{
+    target_state target;
+    bool served = start(&target, options, "127.0.0.1") &&
+                  send(lifeline, target.info.name, MW_NAME_SIZE, MSG_NOSIGNAL) == MW_NAME_SIZE &&
+                  serve_until_readable(&target, lifeline);
+    node_stop(&target.end);
+    return served;
+}
+
+bool start_own_target(const bench_options *options, own_target *target)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
+        return complain("cannot start the target: %s", strerror(errno));
+    *target = (own_target){.process = fork(), .lifeline = ends[0]};
+    if (target->process == 0) {
+        close(ends[0]);
+        exit(run_own_target(options, ends[1]) ? EXIT_SUCCESS : EXIT_FAILURE);
+    }
+    if (target->process < 0)
+        report_error("cannot start the target: %s", strerror(errno));
+    close(ends[1]);
+    /* If it fails to start, it says why itself. */
+    if (recv(target->lifeline, target->name, MW_NAME_SIZE, 0) == MW_NAME_SIZE)
+        return true;
+    stop_own_target(target);
+    return false;
+}
+
+void stop_own_target(const own_target *target)
+{
+    close(target->lifeline);
+    int status = 0;
+    if (target->process > 0 && waitpid(target->process, &status, 0) > 0 && WIFSIGNALED(status))
+        report_error("the target process was ended by signal %d", WTERMSIG(status));
+}

@@ -1,0 +1,23 @@
+/* What the subcommands share. */
+#ifndef MOONWIRE_CLI_H
+#define MOONWIRE_CLI_H
+
+#include <jansson.h>
+#include <stdbool.h>
+
+enum { EXIT_USAGE = 2 };
+
+/* Each takes the arguments after its name, and returns the exit status. */
+int command_bench(int argc, char **argv);
+int command_info(int argc, char **argv);
+int command_list_transports(int argc, char **argv);
+int command_ping(int argc, char **argv);
+
+/* Prints one line on standard error. Returns false, for tail calls. */
+void report_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
+#define complain(...) (report_error(__VA_ARGS__), false)
+
+/* Prints the object on one line and frees it. NULL, as after a failed json_pack(), is reported. */
+bool print_json(json_t *object);
+
+#endif

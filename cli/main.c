@@ -1,0 +1,89 @@
+#include "cli.h"
+
+#include <moonwire/moonwire.h>
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+void report_error(const char *format, ...)
+{
+    char message[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    /* On a terminal, first wipe any progress line. */
+    fprintf(stderr, "%smoonwire: %s\n", isatty(STDERR_FILENO) ? "\r\033[K" : "", message);
+}
+
+bool print_json(json_t *object)
+{
+    if (!object)
+        return complain("cannot build the JSON output");
+    json_dumpf(object, stdout, JSON_REAL_PRECISION(6));
+    putchar('\n');
+    json_decref(object);
+    return true;
+}
+
+static int command_version(int argc, char **argv)
+{
+    (void)argc;
+    (void)argv;
+    printf("moonwire %s\n", mw_version());
+    return EXIT_SUCCESS;
+}
+
+static int command_help(int argc, char **argv)
+{
+    (void)argc;
+    (void)argv;
+    puts("Usage: moonwire COMMAND [FLAGS]\n"
+         "\n"
+         "  bench               Move blocks or a trace's KV caches, verify them, report the speed\n"
+         "  ping HOST:PORT      Check that an engine answers, and how fast\n"
+         "  info                Show the transports, devices, settings and limits\n"
+         "  --list-transports   Name the transports that work on this machine\n"
+         "  --version           Show the version\n"
+         "\n"
+         "`moonwire COMMAND --help` lists a command's flags.");
+    return EXIT_SUCCESS;
+}
+
+static const struct {
+    const char *name;
+    int (*run)(int argc, char **argv);
+} commands[] = {
+    {"bench", command_bench},
+    {"info", command_info},
+    {"ping", command_ping},
+    {"--list-transports", command_list_transports},
+    {"--list_transports", command_list_transports},
+    {"--version", command_version},
+    {"--help", command_help},
+    {"-h", command_help},
+    {"help", command_help},
+};
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        report_error("no command given; try `moonwire --help`");
+        return EXIT_USAGE;
+    }
+    for (size_t i = 0; i < sizeof commands / sizeof commands[0]; i++) {
+        if (strcmp(argv[1], commands[i].name) != 0)
+            continue;
+        int status = commands[i].run(argc - 2, argv + 2);
+        if (fflush(stdout) == 0 && !ferror(stdout))
+            return status;
+        report_error("cannot write the output: %s", strerror(errno));
+        return EXIT_FAILURE;
+    }
+    report_error("unknown command \"%s\"; try `moonwire --help`", argv[1]);
+    return EXIT_USAGE;
+}
