@@ -1,0 +1,21 @@
+# The drivers that `make bench` compares. None is built by default, or installed.
+add_library(bench_driver OBJECT EXCLUDE_FROM_ALL driver.c)
+target_link_libraries(bench_driver PUBLIC moonwire_workload)
+
+add_executable(bench_raw_tcp EXCLUDE_FROM_ALL raw_tcp.c)
+target_link_libraries(bench_raw_tcp PRIVATE bench_driver Threads::Threads)
+
+add_executable(bench_footprint EXCLUDE_FROM_ALL footprint.c)
+target_link_libraries(bench_footprint PRIVATE moonwire moonwire_workload)
+
+add_custom_target(bench_drivers DEPENDS moonwire_command bench_raw_tcp bench_footprint)
+
+find_path(UCX_INCLUDE_DIR ucp/api/ucp.h HINTS ${UCX_ROOT}/include)
+find_library(UCP_LIBRARY ucp HINTS ${UCX_ROOT}/lib)
+find_library(UCS_LIBRARY ucs HINTS ${UCX_ROOT}/lib)
+if(UCX_INCLUDE_DIR AND UCP_LIBRARY AND UCS_LIBRARY)
+  add_executable(bench_ucx EXCLUDE_FROM_ALL ucx.c)
+  target_include_directories(bench_ucx SYSTEM PRIVATE ${UCX_INCLUDE_DIR})
+  target_link_libraries(bench_ucx PRIVATE bench_driver ${UCP_LIBRARY} ${UCS_LIBRARY})
+  add_dependencies(bench_drivers bench_ucx)
+endif()

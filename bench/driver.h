@@ -1,0 +1,42 @@
+/* What the drivers for raw sockets and for UCX share: two processes, the access pattern of
+ * `moonwire bench`, the timing and the check of the data.
+ *
+ * Usage: DRIVER read|write BLOCK_SIZE BATCH_SIZE SECONDS [VARIANT] */
+#ifndef MOONWIRE_BENCH_DRIVER_H
+#define MOONWIRE_BENCH_DRIVER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define BUFFER_BYTES ((size_t)1 << 30)
+
+typedef struct workload {
+    bool writing;
+    size_t block_size, batch_size;
+    const char *variant;
+    uint8_t *buffer; /* this process's */
+    uint32_t block_count;
+    uint32_t *local_order, *remote_order;
+    int side_channel; /* a stream to the other process, for set-up */
+} workload;
+
+/* Where in a buffer move number `move` goes. */
+static inline size_t offset_of(const workload *work, const uint32_t *order, uint64_t move)
+{
+    return order[move % work->block_count] * work->block_size;
+}
+
+/* Each driver defines these. The target serves until the initiator has finished. */
+void driver_serve(const workload *work);
+void driver_connect(const workload *work);
+void driver_move_batch(const workload *work, uint64_t first_move);
+void driver_finish(const workload *work);
+
+/* Ends the process if the condition is false. */
+void require(bool condition, const char *what);
+
+void send_all(int fd, const void *data, size_t bytes);
+void receive_all(int fd, void *data, size_t bytes);
+
+#endif
