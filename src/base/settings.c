@@ -45,7 +45,7 @@ const mw_setting mw_setting_table[] = {
     SETTING(tcp_connections, "TCP_CONNECTIONS", "MC_TCP_LANES_PER_PEER", COUNT, .fallback = "0",
             .least = "0", .most = "16",
             .help = "Bulk connections to each peer. 0 means one for each I/O thread, up to 4."),
-    SETTING(tcp_frame_size, "TCP_FRAME_SIZE", NULL, BYTES, .fallback = "256KiB", .least = "4KiB",
+    SETTING(tcp_frame_size, "TCP_FRAME_SIZE", NULL, BYTES, .fallback = "1MiB", .least = "4KiB",
             .most = "16MiB", .help = "The most data in one frame."),
     SETTING(tcp_congestion, "TCP_CONGESTION", NULL, TEXT, .fallback = "auto",
             .help = "Congestion control: an algorithm, system, or auto (reno on loopback, else "

@@ -18,7 +18,7 @@ void mw_batch_release(mw_batch *batch)
     mw_peer_state *peer = batch->peer;
     free(batch->errand.payload);
     free(batch->errand.answer);
-    mw_entries_trim(&batch->entries);
+    mw_storage_release(&peer->core->storage, &batch->entries.storage);
     mw_handle_recycle(&peer->core->batches, batch);
     mw_peer_release(peer);
 }
@@ -35,7 +35,8 @@ void mw_batches_destroy(mw_core *core)
         mw_batch *batch = mw_handle_acquire_slot(&core->batches, slot);
         if (batch)
             mw_batch_discard(batch);
-        free(((mw_batch *)mw_handle_peek_slot(&core->batches, slot))->entries.storage);
+        batch = mw_handle_peek_slot(&core->batches, slot);
+        mw_storage_free(&core->storage, &batch->entries.storage);
     }
     mw_handle_pool_destroy(&core->batches);
 }
@@ -121,7 +122,7 @@ mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb
     init_batch(batch, peer, request);
     status = copy_errand(&batch->errand, request, verb);
     if (status == MW_OK)
-        status = mw_entries_copy(&batch->entries, request, &core->kept_entry_bytes);
+        status = mw_entries_copy(&batch->entries, request, &core->storage);
     if (status != MW_OK)
         mw_set_error("request to peer %s: %s", peer->name, mw_last_error());
     else

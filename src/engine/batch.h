@@ -21,7 +21,7 @@ typedef struct mw_errand {
 } mw_errand;
 
 typedef struct mw_batch {
-    mw_entries entries; /* first, because it outlives the rest */
+    mw_entries entries; /* first, because its storage outlives the rest */
 
     mw_peer_state *peer; /* holds a reference */
     mw_traffic traffic;

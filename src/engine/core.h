@@ -18,6 +18,7 @@
 #include "engine/listener.h"
 #include "engine/plugins.h"
 #include "engine/regions.h"
+#include "engine/storage.h"
 
 struct mw_core {
     /* Fixed once the engine has started. */
@@ -36,7 +37,7 @@ struct mw_core {
     mw_inbox inbox;
 
     mw_handle_pool batches;
-    atomic_size_t kept_entry_bytes;
+    mw_storage_pool storage;
     mw_bell transfer_ended;
     atomic_int event_fd; /* -1 until somebody asks for it */
 

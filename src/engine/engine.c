@@ -75,6 +75,7 @@ static void free_core(mw_core *core)
     mw_batches_destroy(core);
     mw_peers_destroy(core);
     mw_loop_destroy(core->control);
+    mw_storage_pool_destroy(&core->storage);
     mw_regions_fence(core, MW_NEVER);
     mw_regions_destroy(core);
     mw_transports_close(core);
@@ -109,9 +110,10 @@ static mw_status start(mw_core *core, const mw_engine_options *options)
         status = mw_transports_open(core, options->protocol ? options->protocol : "auto");
     if (status == MW_OK)
         status = mw_loop_create("mw-control", 0, &core->control);
-    if (status == MW_OK)
-        status = mw_listener_open(core, options->name ? options->name : "127.0.0.1");
-    return status;
+    if (status != MW_OK)
+        return status;
+    mw_storage_pool_init(&core->storage, core->control);
+    return mw_listener_open(core, options->name ? options->name : "127.0.0.1");
 }
 
 mw_status mw_engine_create(const mw_engine_options *options, mw_engine *engine)

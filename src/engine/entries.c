@@ -3,39 +3,11 @@
 #include "base/error.h"
 #include "engine/sized.h"
 
-#include <stdlib.h>
-
-/* What an engine keeps for reuse in all. Storage beyond it is freed when its transfer is. */
-#define KEPT_STORAGE_LIMIT (4 * MW_MIB)
-#define SMALLEST_STORAGE ((size_t)256)
-
-static mw_status reserve(mw_entries *entries, size_t bytes, atomic_size_t *kept_bytes)
+static mw_status reserve(mw_entries *entries, size_t bytes, mw_storage_pool *pool)
 {
-    if (entries->storage && bytes <= entries->capacity)
-        return MW_OK;
-    if (entries->storage_kept)
-        atomic_fetch_sub(kept_bytes, entries->capacity);
-    entries->storage_kept = false;
-    mw_entries_trim(entries);
-
-    size_t capacity = MW_MAX(bytes + (bytes < KEPT_STORAGE_LIMIT ? bytes / 4 : 0), SMALLEST_STORAGE);
-    entries->storage = malloc(capacity);
-    if (!entries->storage)
+    if (!mw_storage_reserve(pool, &entries->storage, bytes))
         return mw_fail_no_memory("the request's entries");
-    entries->capacity = capacity;
-    entries->storage_kept = atomic_fetch_add(kept_bytes, capacity) + capacity <= KEPT_STORAGE_LIMIT;
-    if (!entries->storage_kept)
-        atomic_fetch_sub(kept_bytes, capacity);
     return MW_OK;
-}
-
-void mw_entries_trim(mw_entries *entries)
-{
-    if (entries->storage_kept)
-        return;
-    free(entries->storage);
-    entries->storage = NULL;
-    entries->capacity = 0;
 }
 
 /* Copies to `*at` and moves it on. */
@@ -54,16 +26,16 @@ static mw_status too_many_entries(void)
 }
 
 static mw_status copy_list(mw_entries *entries, const mw_entry *list, size_t count,
-                           atomic_size_t *kept_bytes)
+                           mw_storage_pool *pool)
 {
     if (!list && count > 0)
         return mw_fail(MW_ERR_INVALID, "entries is NULL, but entry_count is %zu", count);
     if (count > MW_MAX_ENTRIES)
         return too_many_entries();
-    mw_status status = reserve(entries, count * (sizeof *list + 1), kept_bytes);
+    mw_status status = reserve(entries, count * (sizeof *list + 1), pool);
     if (status != MW_OK)
         return status;
-    char *at = entries->storage;
+    char *at = entries->storage.bytes;
     entries->list = append(&at, list, count * sizeof *list);
     entries->failures = (int8_t *)at;
     entries->count = (uint32_t)count;
@@ -97,14 +69,14 @@ static mw_status check_extents(const mw_pages *pages)
     return MW_OK;
 }
 
-static mw_status copy_pages(mw_entries *entries, const mw_pages *given, atomic_size_t *kept_bytes)
+static mw_status copy_pages(mw_entries *entries, const mw_pages *given, mw_storage_pool *pool)
 {
     mw_pages *pages = &entries->pages;
     mw_status status = MW_SIZED_READ(mw_pages, remote_stride, pages, given);
     if (status != MW_OK)
         return status;
     if (pages->layer_count == 0 || pages->page_count == 0)
-        return copy_list(entries, NULL, 0, kept_bytes);
+        return copy_list(entries, NULL, 0, pool);
     if (!pages->local_bases || !pages->remote_bases || !pages->local_pages || !pages->remote_pages)
         return mw_fail(MW_ERR_INVALID, "an array in the mw_pages is NULL");
     if (pages->page_size == 0)
@@ -115,10 +87,10 @@ static mw_status copy_pages(mw_entries *entries, const mw_pages *given, atomic_s
     size_t count = pages->layer_count * pages->page_count;
     size_t base_bytes = pages->layer_count * sizeof(uint64_t);
     size_t index_bytes = pages->page_count * sizeof(uint32_t);
-    status = reserve(entries, 2 * base_bytes + 2 * index_bytes + count, kept_bytes);
+    status = reserve(entries, 2 * base_bytes + 2 * index_bytes + count, pool);
     if (status != MW_OK)
         return status;
-    char *at = entries->storage;
+    char *at = entries->storage.bytes;
     pages->remote_bases = append(&at, pages->remote_bases, base_bytes);
     pages->local_bases = append(&at, pages->local_bases, pages->layer_count * sizeof(void *));
     pages->local_pages = append(&at, pages->local_pages, index_bytes);
@@ -131,7 +103,7 @@ static mw_status copy_pages(mw_entries *entries, const mw_pages *given, atomic_s
     return check_extents(pages);
 }
 
-mw_status mw_entries_copy(mw_entries *entries, const mw_request *request, atomic_size_t *kept_bytes)
+mw_status mw_entries_copy(mw_entries *entries, const mw_request *request, mw_storage_pool *pool)
 {
     if (request->pages && request->entry_count > 0)
         return mw_fail(MW_ERR_INVALID, "a request has entries or pages, not both");
@@ -139,8 +111,8 @@ mw_status mw_entries_copy(mw_entries *entries, const mw_request *request, atomic
         request->op != MW_WRITE)
         return mw_fail(MW_ERR_INVALID, "op must be MW_READ or MW_WRITE");
     mw_status status = request->pages
-                           ? copy_pages(entries, request->pages, kept_bytes)
-                           : copy_list(entries, request->entries, request->entry_count, kept_bytes);
+                           ? copy_pages(entries, request->pages, pool)
+                           : copy_list(entries, request->entries, request->entry_count, pool);
     if (status != MW_OK)
         return status;
     entries->op = request->op;

@@ -6,10 +6,9 @@
 
 #include "base/list.h"
 #include "engine/region_tree.h"
+#include "engine/storage.h"
 
 #include <moonwire/transport.h>
-
-#include <stdatomic.h>
 
 typedef struct mw_entries {
     mw_op op;
@@ -22,10 +21,7 @@ typedef struct mw_entries {
     uint32_t failed_count;
     uint32_t first_failed;
 
-    /* Outlives the transfer, so that the next one in this slot allocates nothing. */
-    void *storage;
-    size_t capacity;
-    bool storage_kept;
+    mw_storage storage; /* holds all the arrays above */
 } mw_entries;
 
 typedef struct mw_position {
@@ -47,11 +43,8 @@ typedef struct mw_cut {
     mw_entry spans[MW_SLICE_MAX_SPANS];
 } mw_cut;
 
-/* Copies the request's list or pages. `kept_bytes` is the engine's total of storage kept. */
-mw_status mw_entries_copy(mw_entries *entries, const mw_request *request, atomic_size_t *kept_bytes);
-
-/* Frees the storage unless it is within what the engine keeps. */
-void mw_entries_trim(mw_entries *entries);
+/* Copies the request's list or pages. */
+mw_status mw_entries_copy(mw_entries *entries, const mw_request *request, mw_storage_pool *pool);
 
 /* Fails the entries whose local range is not registered, and adds up the rest. */
 void mw_entries_check(mw_entries *entries, const mw_region_tree *regions);

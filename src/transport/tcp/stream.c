@@ -10,7 +10,7 @@
 /* The kernel walks a vector one cache miss at a time. Below this size it is faster to pack spans
  * ourselves, with the next ones prefetched, and give it one piece. */
 #define PACK_BELOW 2048
-#define PREFETCH_SPANS_AHEAD 8
+#define PREFETCH_SPANS_AHEAD 24
 #define SCRATCH_BYTES (128 * MW_KIB)
 #define MAX_VECTORS 256
 
