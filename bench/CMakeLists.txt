@@ -10,6 +10,10 @@ target_link_libraries(bench_footprint PRIVATE moonwire moonwire_workload)
 
 add_custom_target(bench_drivers DEPENDS moonwire_command bench_raw_tcp bench_footprint)
 
+# Looked for afresh each time, since a newer UCX may have been installed at UCX_ROOT.
+foreach(variable UCX_INCLUDE_DIR UCP_LIBRARY UCS_LIBRARY)
+  unset(${variable} CACHE)
+endforeach()
 find_path(UCX_INCLUDE_DIR ucp/api/ucp.h HINTS ${UCX_ROOT}/include)
 find_library(UCP_LIBRARY ucp HINTS ${UCX_ROOT}/lib)
 find_library(UCS_LIBRARY ucs HINTS ${UCX_ROOT}/lib)

@@ -35,7 +35,8 @@ void receive_all(int fd, void *data, size_t bytes)
 
 static void make_buffer(workload *work, bool source)
 {
-    work->buffer = mmap(NULL, BUFFER_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    work->buffer =
+        mmap(NULL, BUFFER_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     require(work->buffer != MAP_FAILED, "mmap");
     pattern_fill(work->buffer, source ? SOURCE_SEED : BLANK_SEED, 0, BUFFER_BYTES);
 }
@@ -86,7 +87,8 @@ static void run_initiator(workload *work, double seconds, pid_t target)
         check(work, work->remote_order, work->local_order, moves);
     int status = 0;
     require(waitpid(target, &status, 0) == target && status == 0, "the target");
-    printf("{\"throughput_gb_s\": %g, \"latency_us\": {\"p50\": %g, \"p99\": %g}, \"verified\": true}\n",
+    printf("{\"throughput_gb_s\": %g, \"latency_us\": {\"p50\": %g, \"p99\": %g}, \"verified\": "
+           "true}\n",
            (double)((moves - work->batch_size) * work->block_size) / (double)(now - start),
            histogram_percentile_us(&latencies, 50), histogram_percentile_us(&latencies, 99));
 }

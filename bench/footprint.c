@@ -71,9 +71,10 @@ static void measure_huge_request(mw_engine engine, mw_peer self)
     double resident = status_bytes("VmRSS:");
     mw_transfer transfer = 0;
     int64_t start = now_ns();
-    require(mw_submit(engine,
-                      &MW_REQUEST(.peer = self, .op = MW_WRITE, .entries = entries, .entry_count = ENTRIES),
-                      &transfer));
+    require(mw_submit(
+        engine,
+        &MW_REQUEST(.peer = self, .op = MW_WRITE, .entries = entries, .entry_count = ENTRIES),
+        &transfer));
     int64_t submitted = now_ns();
     require(mw_transfer_wait(engine, transfer, MW_FOREVER));
     printf("\"bytes_per_entry\": %.1f, \"submit_share\": %.3f, ",

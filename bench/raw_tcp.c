@@ -52,7 +52,8 @@ static bool transfer(int fd, struct iovec *vectors, size_t count, bool sending)
 {
     struct msghdr message = {.msg_iov = vectors, .msg_iovlen = count};
     while (message.msg_iovlen > 0) {
-        ssize_t moved = sending ? sendmsg(fd, &message, MSG_NOSIGNAL) : recvmsg(fd, &message, receive_flags);
+        ssize_t moved =
+            sending ? sendmsg(fd, &message, MSG_NOSIGNAL) : recvmsg(fd, &message, receive_flags);
         if (moved < 0 && errno == EAGAIN)
             continue;
         if (moved <= 0)
@@ -119,12 +120,14 @@ void driver_serve(const workload *work)
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
     require(bind(listener, (struct sockaddr *)&address, sizeof address) == 0 &&
                 listen(listener, MOST_CONNECTIONS) == 0 &&
-                getsockname(listener, (struct sockaddr *)&address, &(socklen_t){sizeof address}) == 0,
+                getsockname(listener, (struct sockaddr *)&address, &(socklen_t){sizeof address}) ==
+                    0,
             "listen");
     send_all(work->side_channel, &address, sizeof address);
     for (size_t i = 0; i < connection_count; i++) {
         connections[i] = (connection){.work = work, .index = i, .fd = accept(listener, NULL, NULL)};
-        require(pthread_create(&connections[i].thread, NULL, serve_connection, &connections[i]) == 0,
+        require(pthread_create(&connections[i].thread, NULL, serve_connection, &connections[i]) ==
+                    0,
                 "pthread_create");
     }
     for (size_t i = 0; i < connection_count; i++)

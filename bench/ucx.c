@@ -28,10 +28,10 @@ static void start(const workload *work)
     ucp_worker_params_t threading = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                      .thread_mode = UCS_THREAD_MODE_SINGLE};
     require(ucp_worker_create(context, &threading, &worker) == UCS_OK, "ucp_worker_create");
-    ucp_mem_map_params_t range = {
-        .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
-        .address = work->buffer,
-        .length = BUFFER_BYTES};
+    ucp_mem_map_params_t range = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                                                UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+                                  .address = work->buffer,
+                                  .length = BUFFER_BYTES};
     require(ucp_mem_map(context, &range, &memory) == UCS_OK, "ucp_mem_map");
 }
 
@@ -86,8 +86,9 @@ void driver_move_batch(const workload *work, uint64_t first_move)
         void *local = work->buffer + offset_of(work, work->local_order, move);
         uint64_t remote = target.buffer + offset_of(work, work->remote_order, move);
         ucs_status_ptr_t request =
-            work->writing ? ucp_put_nbx(endpoint, local, work->block_size, remote, remote_key, &plain)
-                          : ucp_get_nbx(endpoint, local, work->block_size, remote, remote_key, &plain);
+            work->writing
+                ? ucp_put_nbx(endpoint, local, work->block_size, remote, remote_key, &plain)
+                : ucp_get_nbx(endpoint, local, work->block_size, remote, remote_key, &plain);
         require(!UCS_PTR_IS_ERR(request), "a request");
         /* Replies come in order, so the last get stands for all. Puts need the flush. */
         if (!work->writing && move + 1 == first_move + work->batch_size)

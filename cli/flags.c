@@ -51,8 +51,8 @@ static bool assign(const flag *entry, const char *value)
     if (entry->number) {
         return (parse_number(value, entry->number) && *entry->number >= entry->least &&
                 *entry->number <= entry->most) ||
-               complain("--%s=%s: expected a whole number from %" PRId64 " to %" PRId64, entry->name,
-                        value, entry->least, entry->most);
+               complain("--%s=%s: expected a whole number from %" PRId64 " to %" PRId64,
+                        entry->name, value, entry->least, entry->most);
     }
     char *end = NULL;
     *entry->seconds = strtod(value, &end);

@@ -31,7 +31,8 @@ static bool report(const ping_options *options, const mw_peer_info *info, size_t
                                     "max", worst));
     printf("%s answers: transport %s, %zu regions, incarnation %s\n", info->name, info->transport,
            regions, incarnation);
-    printf("%" PRId64 " round trips: median %.1f us, worst %.1f us\n", options->count, median, worst);
+    printf("%" PRId64 " round trips: median %.1f us, worst %.1f us\n", options->count, median,
+           worst);
     return true;
 }
 

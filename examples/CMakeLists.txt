@@ -1,0 +1,2 @@
+add_executable(example_write write.c)
+target_link_libraries(example_write PRIVATE moonwire)

@@ -91,9 +91,10 @@ static bool give_order(const arena *memory, order_verb verb, uint64_t seed, uint
 
 static bool await_answer(arena *memory, uint64_t id)
 {
-    mw_entry slot = {&memory->last_answer, memory->remote_answers + id % ANSWER_SLOTS * sizeof(answer),
-                     sizeof(answer)};
-    int64_t deadline = now_ns() + (30 + (int64_t)(memory->bytes / SLOWEST_BYTES_PER_SECOND)) * SECOND;
+    mw_entry slot = {&memory->last_answer,
+                     memory->remote_answers + id % ANSWER_SLOTS * sizeof(answer), sizeof(answer)};
+    int64_t deadline =
+        now_ns() + (30 + (int64_t)(memory->bytes / SLOWEST_BYTES_PER_SECOND)) * SECOND;
     while (now_ns() < deadline) {
         mw_status status = mw_read(memory->local.engine, memory->peer, &slot, 1);
         if (status == MW_OK && le64toh(memory->last_answer.id) == id)
@@ -119,7 +120,8 @@ bool arena_begin_round(arena *memory)
         !give_order(memory, ORDER_FILL, writing ? memory->blank_seed : SOURCE_SEED, &id))
         return false;
     if (first || !writing)
-        pattern_fill(memory->local.buffer, writing ? SOURCE_SEED : memory->blank_seed, 0, memory->bytes);
+        pattern_fill(memory->local.buffer, writing ? SOURCE_SEED : memory->blank_seed, 0,
+                     memory->bytes);
     return !remote_changes || await_answer(memory, id);
 }
 

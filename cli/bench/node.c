@@ -40,9 +40,10 @@ bool node_start(node *end, const bench_options *options, const char *name, mw_ac
 
     /* Every page gets touched, so overcommitting would end in a kill instead of an error. */
     size_t installed = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-    void *buffer = end->bytes > installed / (options->mode ? 1 : 2)
-                       ? MAP_FAILED
-                       : mmap(NULL, end->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *buffer =
+        end->bytes > installed / (options->mode ? 1 : 2)
+            ? MAP_FAILED
+            : mmap(NULL, end->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (buffer == MAP_FAILED)
         return complain("no room for a buffer of %zu bytes; lower --buffer_size", end->bytes);
     end->buffer = buffer;

@@ -38,7 +38,8 @@ static bool check_workload(bench_options *options)
 {
     if (options->trace && !options->model)
         options->model = "llama3-8b";
-    if (!options->model && (options->requests != 0 || options->page_tokens != 0 || options->tp != 1))
+    if (!options->model &&
+        (options->requests != 0 || options->page_tokens != 0 || options->tp != 1))
         return complain("--requests, --tp and --page_tokens go with --trace or --model");
     if (options->model && options->threads != 1)
         return complain("--threads does not go with --trace or --model: requests run in order");

@@ -44,7 +44,8 @@ static bool lay_out(pool *cache, arena *memory)
     while (strcmp(shape->name, options->model) != 0)
         shape++;
     uint64_t heads = (shape->heads + (uint64_t)options->tp - 1) / (uint64_t)options->tp;
-    uint32_t page_tokens = options->page_tokens ? (uint32_t)options->page_tokens : shape->page_tokens;
+    uint32_t page_tokens =
+        options->page_tokens ? (uint32_t)options->page_tokens : shape->page_tokens;
     uint64_t page_size = heads * shape->head_bytes * page_tokens;
     uint64_t cells = memory->bytes / page_size;
     *cache = (pool){
@@ -82,7 +83,8 @@ static bool end_round(pool *cache)
     for (uint32_t layer = 0; layer < cache->pages.layer_count; layer++) {
         uint32_t first = layer * cache->capacity;
         for (uint32_t i = 0; i < cache->used; i++)
-            arena_record(cache->memory, first + cache->local_order[i], first + cache->remote_order[i]);
+            arena_record(cache->memory, first + cache->local_order[i],
+                         first + cache->remote_order[i]);
     }
     return arena_end_round(cache->memory);
 }

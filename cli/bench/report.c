@@ -30,7 +30,8 @@ static double bytes_per_unit(const char *unit)
 
 static double bytes_per_second(const results *measured)
 {
-    return measured->nanoseconds > 0 ? (double)measured->bytes * 1e9 / (double)measured->nanoseconds : 0;
+    return measured->nanoseconds > 0 ? (double)measured->bytes * 1e9 / (double)measured->nanoseconds
+                                     : 0;
 }
 
 static json_t *as_json(const bench_options *options, const char *transport, const results *measured)
@@ -44,11 +45,11 @@ static json_t *as_json(const bench_options *options, const char *transport, cons
         histogram_percentile_us(&measured->latencies, 50), "p99",
         histogram_percentile_us(&measured->latencies, 99), "verified", options->verify);
     json_t *workload =
-        options->model
-            ? json_pack("{s:s, s:I}", "model", options->model, "tokens", (json_int_t)measured->tokens)
-            : json_pack("{s:I, s:I, s:I}", "block_size", (json_int_t)options->block_size,
-                        "batch_size", (json_int_t)options->batch_size, "threads",
-                        (json_int_t)options->threads);
+        options->model ? json_pack("{s:s, s:I}", "model", options->model, "tokens",
+                                   (json_int_t)measured->tokens)
+                       : json_pack("{s:I, s:I, s:I}", "block_size", (json_int_t)options->block_size,
+                                   "batch_size", (json_int_t)options->batch_size, "threads",
+                                   (json_int_t)options->threads);
     json_object_update_new(report, workload);
     return report;
 }

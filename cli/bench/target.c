@@ -31,7 +31,8 @@ static bool obey(target_state *target, const mw_notification *notification)
     if (notification->bytes != sizeof given)
         return true;
     memcpy(&given, notification->data, sizeof given);
-    size_t bytes = le64toh(given.bytes) < target->end.bytes ? le64toh(given.bytes) : target->end.bytes;
+    size_t bytes =
+        le64toh(given.bytes) < target->end.bytes ? le64toh(given.bytes) : target->end.bytes;
 
     /* The answers are withdrawn meanwhile, so that nobody reads half of one. */
     mw_engine engine = target->end.engine;

@@ -27,7 +27,8 @@ static bool next_line(reader *input)
     if (byte == EOF)
         return false;
     input->number++;
-    for (input->length = 0; byte != EOF && byte != '\n' && byte != '\r' && input->length < LONGEST_LINE;
+    for (input->length = 0;
+         byte != EOF && byte != '\n' && byte != '\r' && input->length < LONGEST_LINE;
          byte = getc_unlocked(input->file))
         input->line[input->length++] = (char)byte;
     input->line[input->length] = '\0';

@@ -8,7 +8,8 @@
  *  - A negative mw_status is an error and mw_last_error() describes it. Outputs are written only
  *    on success, unless a call says otherwise.
  *  - Arguments are copied: nothing passed in is kept, except the memory being transferred.
- *  - Handles are numbers in 1 .. 2^63-1. A stale or made-up one gives MW_ERR_HANDLE.
+ *  - Handles are numbers in 1 .. 2^63-1. A stale or made-up one gives MW_ERR_HANDLE, and so
+ *    does a parent's handle in a forked child.
  *  - A struct that starts with `size` can grow. Set it to sizeof the struct and zero what you do
  *    not use; the MW_* initialiser beside each struct does both.
  *  - `timeout_ms` is 0 to look without waiting, or MW_FOREVER.
@@ -29,7 +30,7 @@ extern "C" {
 #define MW_VERSION_MINOR 1
 #define MW_VERSION_PATCH 0
 
-#define MW_FOREVER ((int64_t)-1)
+#define MW_FOREVER ((int64_t) - 1)
 
 /* Buffer sizes, the terminating NUL included. */
 #define MW_NAME_SIZE 272

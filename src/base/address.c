@@ -17,7 +17,8 @@ static bool is_ipv6_literal(const char *text, size_t length)
 {
     const char *scope = memchr(text, '%', length);
     size_t address_length = scope ? (size_t)(scope - text) : length;
-    if (address_length >= INET6_ADDRSTRLEN || memchr(text + address_length, ':', length - address_length))
+    if (address_length >= INET6_ADDRSTRLEN ||
+        memchr(text + address_length, ':', length - address_length))
         return false;
     char literal[INET6_ADDRSTRLEN];
     mw_copy_text(literal, address_length + 1, text);

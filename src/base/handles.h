@@ -28,10 +28,10 @@ typedef struct mw_handle_pool {
 } mw_handle_pool;
 
 #define MW_HANDLE_POOL(plural, type, limit)                                                        \
-    {                                                                                              \
-        .what = (plural), .object_size = sizeof(type), .capacity = (limit),                        \
-        .growth_lock = PTHREAD_MUTEX_INITIALIZER                                                   \
-    }
+    {.what = (plural),                                                                             \
+     .object_size = sizeof(type),                                                                  \
+     .capacity = (limit),                                                                          \
+     .growth_lock = PTHREAD_MUTEX_INITIALIZER}
 
 void mw_handle_pool_destroy(mw_handle_pool *pool);
 

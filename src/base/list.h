@@ -5,7 +5,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#define mw_container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+#define mw_container_of(pointer, type, member)                                                     \
+    ((type *)((char *)(pointer) - offsetof(type, member)))
 
 /* The body may unlink or free `node`, but no other. */
 #define mw_list_for_each(node, head)                                                               \

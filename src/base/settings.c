@@ -11,10 +11,12 @@
 
 #define PREFIX "MOONWIRE_"
 #define SETTING(field, suffix, mooncake, kind, ...)                                                \
-    {                                                                                              \
-        .name = #field, .variable = PREFIX suffix, .alias = (mooncake), .type = MW_SETTING_##kind, \
-        .offset = offsetof(mw_settings, field), __VA_ARGS__                                        \
-    }
+    {.name = #field,                                                                               \
+     .variable = PREFIX suffix,                                                                    \
+     .alias = (mooncake),                                                                          \
+     .type = MW_SETTING_##kind,                                                                    \
+     .offset = offsetof(mw_settings, field),                                                       \
+     __VA_ARGS__}
 
 const mw_setting mw_setting_table[] = {
     SETTING(log_level, "LOG_LEVEL", "MC_LOG_LEVEL", LEVEL, .fallback = "warning",
@@ -69,10 +71,13 @@ static const keyword time_units[] = {
     {"", MW_SECOND}, {"s", MW_SECOND}, {"ms", MW_MILLISECOND}, {"us", MW_MICROSECOND}, {0}};
 static const keyword flag_words[] = {{"1", 1},   {"on", 1},    {"true", 1}, {"yes", 1}, {"0", 0},
                                      {"off", 0}, {"false", 0}, {"no", 0},   {0}};
-static const keyword level_words[] = {
-    {"error", MW_LOG_ERROR}, {"warning", MW_LOG_WARNING}, {"warn", MW_LOG_WARNING},
-    {"info", MW_LOG_INFO},   {"debug", MW_LOG_DEBUG},     {"trace", MW_LOG_DEBUG},
-    {0}};
+static const keyword level_words[] = {{"error", MW_LOG_ERROR},
+                                      {"warning", MW_LOG_WARNING},
+                                      {"warn", MW_LOG_WARNING},
+                                      {"info", MW_LOG_INFO},
+                                      {"debug", MW_LOG_DEBUG},
+                                      {"trace", MW_LOG_DEBUG},
+                                      {0}};
 
 static bool parse_keyword(const keyword *words, const char *text, int64_t *value)
 {
@@ -206,8 +211,9 @@ mw_status mw_settings_load(mw_settings *settings, const char *const *overrides)
 {
     /* Ignoring a secret would leave open an engine that its owner believes closed. */
     if (read_variable(PREFIX "SECRET") || read_variable(PREFIX "SECRET_FILE"))
-        return mw_fail(MW_ERR_UNSUPPORTED, "a secret is set, but this version cannot authenticate "
-                                           "peers; unset " PREFIX "SECRET and " PREFIX "SECRET_FILE");
+        return mw_fail(MW_ERR_UNSUPPORTED,
+                       "a secret is set, but this version cannot authenticate "
+                       "peers; unset " PREFIX "SECRET and " PREFIX "SECRET_FILE");
     mw_status status = MW_OK;
     for (size_t i = 0; i < mw_setting_count && status == MW_OK; i++) {
         const char *source = NULL;

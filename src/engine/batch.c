@@ -68,7 +68,8 @@ static void init_batch(mw_batch *batch, mw_peer_state *peer, const mw_request *r
     memset(&batch->peer, 0, offsetof(mw_batch, cause) - offsetof(mw_batch, peer));
     batch->peer = peer;
     batch->incarnation = request->incarnation;
-    batch->alarm = request->time_limit_ms > 0 ? mw_deadline_after(request->time_limit_ms) : MW_NEVER;
+    batch->alarm =
+        request->time_limit_ms > 0 ? mw_deadline_after(request->time_limit_ms) : MW_NEVER;
     mw_list_init(&batch->in_peer);
     mw_list_init(&batch->in_queue);
     mw_list_init(&batch->flying);
@@ -88,7 +89,8 @@ static bool claim_place(void *context)
 
 static mw_status await_place(mw_peer_state *peer, int64_t deadline)
 {
-    if (claim_place(peer) || mw_bell_await(&peer->core->transfer_ended, claim_place, peer, deadline))
+    if (claim_place(peer) ||
+        mw_bell_await(&peer->core->transfer_ended, claim_place, peer, deadline))
         return MW_OK;
     return mw_fail(MW_ERR_TIMEOUT,
                    "peer %s: the time limit passed while max_pending_transfers were under way",
@@ -101,7 +103,8 @@ static void check_and_publish(mw_core *core, mw_batch *batch)
 {
     mw_read_lock(&core->regions.lock);
     mw_entries_check(&batch->entries, &core->regions.live);
-    batch->traffic = batch->entries.bytes <= SMALL_TRANSFER_BYTES ? MW_TRAFFIC_SMALL : MW_TRAFFIC_BULK;
+    batch->traffic =
+        batch->entries.bytes <= SMALL_TRANSFER_BYTES ? MW_TRAFFIC_SMALL : MW_TRAFFIC_BULK;
     mw_handle_publish(batch);
     mw_read_unlock(&core->regions.lock);
 }

@@ -32,9 +32,9 @@ typedef struct mw_batch {
     mw_list in_queue; /* of the ready ones, or of errands */
     bool over;        /* it has ended, though `ended` may not be raised yet */
     struct mw_batch *next_ended;
-    mw_position next;  /* the first byte not yet cut */
-    mw_list flying;    /* cuts that a transport holds */
-    mw_list returned;  /* cuts to send again */
+    mw_position next; /* the first byte not yet cut */
+    mw_list flying;   /* cuts that a transport holds */
+    mw_list returned; /* cuts to send again */
     uint64_t unfinished_bytes;
     mw_errand errand;
     uint64_t incarnation; /* of the peer that it is meant for; 0 while that is open */

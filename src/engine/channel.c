@@ -183,7 +183,8 @@ mw_status mw_channel_open(mw_loop *loop, int fd, const mw_channel_handler *handl
         mw_socket_close(fd);
         return mw_fail_no_memory("a connection");
     }
-    *channel = (mw_channel){.watch.ready = on_ready, .loop = loop, .handler = handler, .owner = owner};
+    *channel =
+        (mw_channel){.watch.ready = on_ready, .loop = loop, .handler = handler, .owner = owner};
     mw_status status = mw_loop_watch(loop, &channel->watch, fd, EPOLLIN);
     if (status != MW_OK) {
         mw_socket_close(fd);

@@ -31,8 +31,8 @@ static mw_status dial(mw_peer_state *peer, const mw_channel_handler *handler,
     int fd = mw_socket_connect(&session->addresses.items[session->address_index],
                                peer->core->settings.tcp_congestion);
     if (fd < 0)
-        return mw_fail(errno == EMFILE || errno == ENFILE ? MW_ERR_SYSTEM : MW_ERR_UNREACHABLE, "%s",
-                       mw_errno_text(errno));
+        return mw_fail(errno == EMFILE || errno == ENFILE ? MW_ERR_SYSTEM : MW_ERR_UNREACHABLE,
+                       "%s", mw_errno_text(errno));
     mw_status status = mw_channel_open(peer->core->control, fd, handler, peer, channel);
     if (status == MW_OK)
         mw_channel_send(*channel, greeting);
@@ -217,8 +217,10 @@ void mw_dialer_join(mw_peer_state *peer, uint32_t stream)
     mw_session *session = &peer->session;
     if (session->streams[stream])
         return;
-    mw_message join = {
-        .type = MW_MESSAGE_JOIN, .ticket = session->ticket, .epoch = session->epoch, .stream = stream};
+    mw_message join = {.type = MW_MESSAGE_JOIN,
+                       .ticket = session->ticket,
+                       .epoch = session->epoch,
+                       .stream = stream};
     mw_copy_text(join.transports, sizeof join.transports, peer->route->transport->ops.name);
     mw_status status = dial(peer, &joining, &join, &session->streams[stream]);
     if (status != MW_OK)

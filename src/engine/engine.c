@@ -13,15 +13,45 @@
 
 typedef struct engine_slot {
     mw_core *core;
+    unsigned fork_depth;
 } engine_slot;
 
 static mw_handle_pool engines = MW_HANDLE_POOL("engines", engine_slot, MW_MAX_ENGINES);
+
+/* A forked child has an engine's memory but none of its threads. */
+static atomic_uint fork_depth;
+
+static void lock_engines(void)
+{
+    pthread_mutex_lock(&engines.growth_lock);
+}
+
+static void unlock_engines(void)
+{
+    pthread_mutex_unlock(&engines.growth_lock);
+}
+
+static void enter_child(void)
+{
+    atomic_fetch_add(&fork_depth, 1);
+    unlock_engines();
+}
+
+static void watch_for_forks(void)
+{
+    pthread_atfork(lock_engines, unlock_engines, enter_child);
+}
 
 mw_core *mw_core_enter(mw_engine engine)
 {
     engine_slot *slot = mw_handle_acquire(&engines, engine);
     if (!slot) {
         mw_set_error("the engine handle is unknown, or its engine was destroyed");
+        return NULL;
+    }
+    if (slot->fork_depth != atomic_load_explicit(&fork_depth, memory_order_relaxed)) {
+        mw_handle_release(slot);
+        mw_set_error("the engine belongs to the process before the fork; create another");
         return NULL;
     }
     return slot->core;
@@ -124,6 +154,8 @@ mw_status mw_engine_create(const mw_engine_options *options, mw_engine *engine)
     mw_status status = options ? MW_SIZED_READ(mw_engine_options, settings, &ours, options) : MW_OK;
     if (status != MW_OK)
         return status;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_for_forks);
     mw_core *core = allocate_core();
     if (!core)
         return mw_fail_no_memory("an engine");
@@ -135,7 +167,7 @@ mw_status mw_engine_create(const mw_engine_options *options, mw_engine *engine)
         return status;
     }
     mw_core_log(core, MW_LOG_INFO, "listening on %s", core->name);
-    ((engine_slot *)core->slot)->core = core;
+    *(engine_slot *)core->slot = (engine_slot){core, atomic_load(&fork_depth)};
     *engine = mw_handle_publish(core->slot);
     return mw_core_leave(core, MW_OK);
 }

@@ -131,7 +131,8 @@ static void on_request(mw_channel *channel, const mw_message *request)
     if (request->verb == MW_VERB_NOTIFY)
         answer.status = deliver_once(guest, request);
     else if (request->verb == MW_VERB_REGIONS)
-        answer.status = mw_regions_list(&guest->core->regions, request, &records, &answer.payload_bytes);
+        answer.status =
+            mw_regions_list(&guest->core->regions, request, &records, &answer.payload_bytes);
     else if (request->verb != MW_VERB_PING)
         answer.status = MW_ERR_UNSUPPORTED;
     answer.payload = records;

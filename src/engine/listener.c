@@ -174,7 +174,8 @@ static mw_status choose_name(mw_core *core, mw_endpoint *endpoint, const mw_addr
         if (!*given)
             mw_reachable_host(bound->any.sa_family, endpoint->host);
         else if (mw_endpoint_parse(given, false, endpoint) != MW_OK || endpoint->port != 0)
-            return mw_fail(MW_ERR_INVALID, "advertise_host=%s: expected a host, with no port", given);
+            return mw_fail(MW_ERR_INVALID, "advertise_host=%s: expected a host, with no port",
+                           given);
     }
     core->port = endpoint->port = mw_address_port(bound);
     mw_endpoint_format(endpoint, core->name);

@@ -217,7 +217,8 @@ static mw_status gather_peers(disconnection *order)
         if (!peer)
             continue;
         mw_peer_lock(peer);
-        bool matches = strcmp(peer->name, order->name) == 0 || strcmp(peer->own_name, order->name) == 0;
+        bool matches =
+            strcmp(peer->name, order->name) == 0 || strcmp(peer->own_name, order->name) == 0;
         mw_peer_unlock(peer);
         if (matches)
             order->peers[order->peer_count++] = peer;

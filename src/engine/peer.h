@@ -28,9 +28,9 @@ typedef enum mw_link_state {
 } mw_link_state;
 
 typedef enum mw_recovery {
-    MW_RECOVER_NEVER,  /* fail the transfers */
+    MW_RECOVER_NEVER,   /* fail the transfers */
     MW_RECOVER_LIMITED, /* reconnect and send again, up to max_reconnects times in a row */
-    MW_RECOVER_ALWAYS, /* we broke the link ourselves, to stop one transfer */
+    MW_RECOVER_ALWAYS,  /* we broke the link ourselves, to stop one transfer */
 } mw_recovery;
 
 typedef struct mw_fault {
@@ -53,7 +53,7 @@ typedef struct mw_session {
     int64_t attempt_deadline; /* for this address */
     int64_t connect_deadline;
     int64_t patience_until; /* when the transfers that outlived the last link count as stalled */
-    int64_t asking_since; /* 0 while no errand waits for its answer */
+    int64_t asking_since;   /* 0 while no errand waits for its answer */
     uint64_t unanswered;
     bool was_up;
     uint64_t ticket;
@@ -85,11 +85,11 @@ struct mw_peer_state {
     mw_route routes[MW_MAX_TRANSPORTS];
     mw_route *route; /* the one in use, or last used */
     uint32_t streams_wanted;
-    bool watched;        /* the ticker runs, or is about to */
-    bool recently_busy;  /* since the last tick */
-    int64_t busy_since;  /* 0 until a tick finds transfers under way */
-    int64_t next_alarm;  /* no batch has an earlier one */
-    mw_list batches;     /* all that have not ended */
+    bool watched;                    /* the ticker runs, or is about to */
+    bool recently_busy;              /* since the last tick */
+    int64_t busy_since;              /* 0 until a tick finds transfers under way */
+    int64_t next_alarm;              /* no batch has an earlier one */
+    mw_list batches;                 /* all that have not ended */
     mw_list ready[MW_TRAFFIC_KINDS]; /* those with slices to take, served in turn */
     mw_list errands_due;
     mw_list errands_sent;

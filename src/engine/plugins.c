@@ -80,7 +80,8 @@ static mw_status open_by_name(mw_core *core, const char *name)
             return open_transport(core, *ops);
     }
     return mw_fail(MW_ERR_UNSUPPORTED,
-                   "there is no transport \"%.32s\"; `moonwire --list-transports` shows them", name);
+                   "there is no transport \"%.32s\"; `moonwire --list-transports` shows them",
+                   name);
 }
 
 mw_status mw_transports_open(mw_core *core, const char *protocol)

@@ -199,8 +199,8 @@ static mw_cut *cut_again(mw_batch *batch)
 
 static mw_cut *next_cut(mw_batch *batch, uint32_t max_spans, uint64_t max_bytes)
 {
-    mw_cut *cut =
-        mw_list_empty(&batch->returned) ? cut_afresh(batch, max_spans, max_bytes) : cut_again(batch);
+    mw_cut *cut = mw_list_empty(&batch->returned) ? cut_afresh(batch, max_spans, max_bytes)
+                                                  : cut_again(batch);
     if (!cut) {
         mw_queue_stop(batch, MW_ERR_NO_MEMORY, "out of memory for a slice");
         return NULL;

@@ -41,7 +41,8 @@ void mw_queue_entry_statuses(const mw_batch *batch, uint32_t first, uint32_t cou
 
 /* For mw_transport_host. They take the lock themselves. */
 uint64_t mw_route_backlog(const mw_route *route, mw_traffic traffic);
-mw_slice *mw_route_take(mw_route *route, mw_traffic traffic, uint32_t max_spans, uint64_t max_bytes);
+mw_slice *mw_route_take(mw_route *route, mw_traffic traffic, uint32_t max_spans,
+                        uint64_t max_bytes);
 void mw_route_finish(mw_route *route, mw_slice *slice);
 void mw_route_give_back(mw_route *route, mw_slice *slice);
 

@@ -71,9 +71,10 @@ static mw_status identify(const mw_region *wanted, mw_memory *memory)
     if (!wanted->address || wanted->length == 0 || start + wanted->length < start)
         return mw_fail(MW_ERR_INVALID, "the range is empty, starts at NULL or wraps around");
     if (wanted->access < MW_LOCAL_ONLY || wanted->access > MW_READ_WRITE)
-        return mw_fail(MW_ERR_INVALID, "access must be MW_LOCAL_ONLY, MW_READ_ONLY or MW_READ_WRITE");
-    *memory = (mw_memory){
-        .address = wanted->address, .length = wanted->length, .access = wanted->access};
+        return mw_fail(MW_ERR_INVALID,
+                       "access must be MW_LOCAL_ONLY, MW_READ_ONLY or MW_READ_WRITE");
+    *memory =
+        (mw_memory){.address = wanted->address, .length = wanted->length, .access = wanted->access};
     mw_status status = mw_devices_identify(wanted->location, memory);
     if (status == MW_OK && wanted->access == MW_READ_WRITE && !memory->writable)
         return mw_fail(MW_ERR_INVALID, "the memory is not writable; register it MW_READ_ONLY");

@@ -44,8 +44,8 @@ void mw_route_fail(mw_route *route, mw_status status, const char *cause)
     mw_peer_state *peer = route->peer;
     mw_peer_lock(peer);
     if (peer->state == MW_LINK_UP && peer->route == route)
-        mark_broken(peer, status, status == MW_ERR_UNREACHABLE ? MW_RECOVER_LIMITED : MW_RECOVER_NEVER,
-                    cause);
+        mark_broken(peer, status,
+                    status == MW_ERR_UNREACHABLE ? MW_RECOVER_LIMITED : MW_RECOVER_NEVER, cause);
     mw_peer_unlock(peer);
 }
 

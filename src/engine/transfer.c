@@ -46,14 +46,14 @@ mw_status mw_run(mw_engine engine, const mw_request *request)
 
 mw_status mw_read(mw_engine engine, mw_peer peer, const mw_entry *entries, size_t count)
 {
-    return mw_run(engine,
-                  &MW_REQUEST(.peer = peer, .op = MW_READ, .entries = entries, .entry_count = count));
+    return mw_run(
+        engine, &MW_REQUEST(.peer = peer, .op = MW_READ, .entries = entries, .entry_count = count));
 }
 
 mw_status mw_write(mw_engine engine, mw_peer peer, const mw_entry *entries, size_t count)
 {
-    return mw_run(engine,
-                  &MW_REQUEST(.peer = peer, .op = MW_WRITE, .entries = entries, .entry_count = count));
+    return mw_run(engine, &MW_REQUEST(.peer = peer, .op = MW_WRITE, .entries = entries,
+                                      .entry_count = count));
 }
 
 mw_status mw_notify(mw_engine engine, mw_peer peer, const void *data, size_t bytes)
@@ -172,8 +172,8 @@ static bool find_ended(void *context)
     for (any->index = 0; any->index < any->count; any->index++) {
         mw_batch *batch = acquire(any->core, any->transfers[any->index]);
         if (!batch) {
-            any->status = mw_fail(MW_ERR_HANDLE, "transfer %zu of the list: %s", any->index,
-                                  mw_last_error());
+            any->status =
+                mw_fail(MW_ERR_HANDLE, "transfer %zu of the list: %s", any->index, mw_last_error());
             return true;
         }
         bool ended = mw_latch_raised(&batch->ended);

@@ -16,7 +16,8 @@
 static bool can_read(uint64_t word)
 {
     uint32_t unused = 0;
-    return syscall(SYS_futex, mw_pointer(word), FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, &unused, 0) >= 0 ||
+    return syscall(SYS_futex, mw_pointer(word), FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, &unused, 0) >=
+               0 ||
            errno != EFAULT;
 }
 
@@ -24,7 +25,8 @@ static bool can_write(uint64_t word)
 {
     uint32_t unused = 0;
     int add_zero = FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 1);
-    return syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, 0L, mw_pointer(word), add_zero) >= 0 ||
+    return syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, 0L, mw_pointer(word), add_zero) >=
+               0 ||
            errno != EFAULT;
 }
 

@@ -96,7 +96,8 @@ static bool malformed(tcp_lane *lane)
 static bool read_verdicts(tcp_lane *lane, mw_slice *slice)
 {
     const uint8_t *bytes = NULL;
-    if (!succeeded(lane, tcp_peek(lane->watch.fd, lane->input, TCP_HEADER_BYTES + slice->count, &bytes)))
+    if (!succeeded(lane,
+                   tcp_peek(lane->watch.fd, lane->input, TCP_HEADER_BYTES + slice->count, &bytes)))
         return false;
     if (!tcp_verdicts_decode(bytes + TCP_HEADER_BYTES, slice->count, slice->verdicts))
         return malformed(lane);
@@ -145,7 +146,8 @@ static bool read_data(tcp_lane *lane)
     if (!succeeded(lane, tcp_receive(lane->watch.fd, lane->input, &lane->incoming)))
         return false;
     lane->receiving = false;
-    if (lane->slice_count == WINDOW_SLICES || lane->traffic == MW_TRAFFIC_BULK || lane->oldest->refused)
+    if (lane->slice_count == WINDOW_SLICES || lane->traffic == MW_TRAFFIC_BULK ||
+        lane->oldest->refused)
         atomic_store(&lane->wanted, true);
     lane->link->tcp->host->finish(lane->link->route, pop_oldest(lane));
     return lane->oldest || tcp_buffered(lane->input) > 0;
@@ -173,7 +175,8 @@ static uint64_t room_in_window(const tcp_lane *lane)
         return 0;
     if (lane->traffic == MW_TRAFFIC_SMALL)
         return tcp->frame_bytes;
-    uint64_t share = tcp->host->backlog(lane->link->route, lane->traffic) / tcp->bulk_connections + 1;
+    uint64_t share =
+        tcp->host->backlog(lane->link->route, lane->traffic) / tcp->bulk_connections + 1;
     uint64_t window = MW_MIN(MW_MAX(share, SMALLEST_STRIPE), WINDOW_BYTES);
     if (lane->slice_bytes >= window)
         return 0;
@@ -186,9 +189,9 @@ static bool start_request(tcp_lane *lane)
     if (!atomic_load(&lane->wanted) || !atomic_exchange(&lane->wanted, false))
         return false;
     uint64_t room = room_in_window(lane);
-    mw_slice *slice =
-        room == 0 ? NULL
-                  : lane->link->tcp->host->take(lane->link->route, lane->traffic, TCP_MAX_SPANS, room);
+    mw_slice *slice = room == 0 ? NULL
+                                : lane->link->tcp->host->take(lane->link->route, lane->traffic,
+                                                              TCP_MAX_SPANS, room);
     if (!slice)
         return false;
     atomic_store(&lane->wanted, true);

@@ -35,7 +35,8 @@ static uint8_t *thread_scratch(void)
     if (!scratch_key_made)
         return NULL;
     uint8_t *scratch = pthread_getspecific(scratch_key);
-    if (!scratch && (scratch = malloc(SCRATCH_BYTES)) && pthread_setspecific(scratch_key, scratch)) {
+    if (!scratch && (scratch = malloc(SCRATCH_BYTES)) &&
+        pthread_setspecific(scratch_key, scratch)) {
         free(scratch);
         return NULL;
     }
@@ -217,7 +218,8 @@ static tcp_result receive_in_place(int fd, tcp_input *input, tcp_payload *payloa
         call.bytes += READ_AHEAD;
     }
     size_t received = 0;
-    tcp_result result = read_once(fd, input, call.vectors, call.vector_count, call.bytes, &received);
+    tcp_result result =
+        read_once(fd, input, call.vectors, call.vector_count, call.bytes, &received);
     input->end = advance(payload, received, call.scratch_used > 0 ? call.scratch : NULL, true);
     return result;
 }
@@ -225,7 +227,8 @@ static tcp_result receive_in_place(int fd, tcp_input *input, tcp_payload *payloa
 tcp_result tcp_receive(int fd, tcp_input *input, tcp_payload *payload)
 {
     for (;;) {
-        size_t left_over = advance(payload, tcp_buffered(input), input->buffer + input->start, false);
+        size_t left_over =
+            advance(payload, tcp_buffered(input), input->buffer + input->start, false);
         input->start = input->end - left_over;
         if (payload->span == payload->end)
             return TCP_DONE;

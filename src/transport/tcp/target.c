@@ -86,7 +86,8 @@ static void queue_reply(served_lane *lane, mw_op op)
 static void begin_request(served_lane *lane, mw_op op)
 {
     enter_frame(lane, op == MW_WRITE ? RECEIVING_WRITE : SENDING_READ);
-    lane->refused = lane->host->admit(lane->visit, op, lane->spans, lane->span_count, lane->verdicts);
+    lane->refused =
+        lane->host->admit(lane->visit, op, lane->spans, lane->span_count, lane->verdicts);
     for (uint32_t i = 0; lane->refused > 0 && i < lane->span_count; i++) {
         if (lane->verdicts[i] != MW_OK && op == MW_WRITE)
             lane->spans[i].local = NULL; /* its data comes all the same */

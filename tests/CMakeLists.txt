@@ -1,0 +1,51 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+
+# Tests pass sizes and statuses through cmocka's untyped macros.
+add_compile_options(-Wno-conversion -Wno-unused-parameter)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(test_support PUBLIC moonwire_workload PkgConfig::CMOCKA Threads::Threads)
+
+function(moonwire_test name)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+endfunction()
+
+# One program from a folder's sources, linked with the given libraries.
+function(test_program folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+  add_executable(test_${folder} ${sources})
+  target_link_libraries(test_${folder} PRIVATE test_support ${ARGN})
+endfunction()
+
+test_program(unit moonwire_core moonwire_builtins)
+moonwire_test(unit test_unit)
+
+test_program(engine moonwire)
+moonwire_test(engine test_engine)
+
+test_program(conformance moonwire)
+get_property(transports GLOBAL PROPERTY moonwire_transports)
+foreach(transport ${transports})
+  moonwire_test(conformance.${transport} test_conformance ${transport})
+endforeach()
+
+# Brings a transport and a device of its own.
+test_program(plugins moonwire_core)
+moonwire_test(plugins test_plugins)
+
+test_program(exhaustion moonwire_core moonwire_builtins)
+target_link_options(test_exhaustion PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
+moonwire_test(exhaustion test_exhaustion)
+
+set(python_tests command)
+if(NOT MOONWIRE_SANITIZE)
+  list(APPEND python_tests package)
+endif()
+foreach(name ${python_tests})
+  moonwire_test(${name} ${CMAKE_COMMAND} -E env BUILD_DIR=${PROJECT_BINARY_DIR} ${Python3_EXECUTABLE}
+                -B ${CMAKE_CURRENT_SOURCE_DIR}/cli/test_${name}.py -v)
+endforeach()

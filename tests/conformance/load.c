@@ -1,0 +1,96 @@
+/* Under load, resources stay flat and submissions wait rather than fail. */
+#include "support/pair.h"
+
+#include <stdatomic.h>
+
+static size_t write_ten_thousand_pages(pair *p, size_t number)
+{
+    size_t failures = 0;
+    for (int i = 0; i < 10000; i++)
+        failures += move(p, MW_WRITE, number * 4 * KIB, 4 * KIB) != MW_OK;
+    return failures;
+}
+
+PAIR_TEST(many_small_writes_use_no_more_descriptors)
+{
+    pair *p = PAIR(0);
+    size_t ours = count_in_proc(getpid(), "fd");
+    size_t theirs = count_in_proc(p->target.process, "fd");
+    assert_int_equal(failures_of_workers(p, 10, write_ten_thousand_pages, NULL), 0);
+    assert_true(count_in_proc(getpid(), "fd") <= ours + 8);
+    assert_true(count_in_proc(p->target.process, "fd") <= theirs + 8);
+    mw_counters counters = total_counters(p->engine, false);
+    assert_int_equal(counters.connects, 1);
+    assert_int_equal(counters.transfers, 100000);
+}
+
+PAIR_TEST(thousands_of_transfers_can_be_under_way)
+{
+    enum { COUNT = 10000, SIZE = 1000 };
+    pair *p = PAIR(.bytes = 32 * MIB);
+    static mw_transfer transfers[COUNT];
+    pattern_fill(p->local, 1, 0, 16 * MIB);
+    pattern_fill(p->target.memory + 16 * MIB, 2, 0, 16 * MIB);
+    target_pause(&p->target);
+    for (size_t i = 0; i < COUNT; i++)
+        transfers[i] =
+            start_move(p, i % 2 ? MW_READ : MW_WRITE, i % 2 * 16 * MIB + i / 2 * SIZE, SIZE);
+    target_resume(&p->target);
+    for (size_t i = 0; i < COUNT; i++)
+        assert_ok(finish(p, transfers[i]));
+    for (size_t half = 0; half < 2; half++)
+        assert_memory_equal(p->local + half * 16 * MIB, p->target.memory + half * 16 * MIB,
+                            (size_t)COUNT / 2 * SIZE);
+}
+
+static atomic_uint accepted;
+
+static size_t submit_and_finish(pair *p, size_t number)
+{
+    mw_entry entry = entry_of(p, 0, 0, 8);
+    mw_transfer transfer = 0;
+    if (mw_submit(p->engine,
+                  &MW_REQUEST(.peer = p->peer, .op = MW_WRITE, .entries = &entry, .entry_count = 1),
+                  &transfer) != MW_OK)
+        return 1;
+    atomic_fetch_add(&accepted, 1);
+    return mw_transfer_wait(p->engine, transfer, PATIENCE_MS) != MW_OK;
+}
+
+static void resume_once_full(pair *p)
+{
+    assert_eventually(atomic_load(&accepted) == 3);
+    assert_status(mw_run(p->engine, &MW_REQUEST(.peer = p->peer, .time_limit_ms = 100)),
+                  MW_ERR_TIMEOUT);
+    assert_int_equal(atomic_load(&accepted), 3);
+    target_resume(&p->target);
+}
+
+PAIR_TEST(submissions_over_the_limit_wait)
+{
+    pair *p = PAIR(.settings = SETTINGS("max_pending_transfers=3"));
+    target_pause(&p->target);
+    assert_int_equal(failures_of_workers(p, 12, submit_and_finish, resume_once_full), 0);
+    assert_int_equal(atomic_load(&accepted), 12);
+}
+
+PAIR_TEST(threads_do_not_grow_with_peers)
+{
+    enum { PEERS = 24 };
+    pair *p = PAIR(0);
+    warm_up(p);
+    size_t threads = count_in_proc(p->target.process, "task");
+    size_t descriptors = count_in_proc(p->target.process, "fd");
+    mw_engine engines[PEERS];
+    for (size_t i = 0; i < PEERS; i++) {
+        mw_peer peer = 0;
+        assert_ok(mw_engine_create(&MW_ENGINE_OPTIONS(.protocol = protocol), &engines[i]));
+        assert_ok(mw_register(engines[i], p->local, p->bytes, MW_LOCAL_ONLY));
+        assert_ok(mw_peer_open(engines[i], p->peer_name, &peer));
+        assert_ok(mw_write(engines[i], peer, (mw_entry[]){entry_of(p, 0, 0, MIB)}, 1));
+    }
+    assert_int_equal(count_in_proc(p->target.process, "task"), threads);
+    for (size_t i = 0; i < PEERS; i++)
+        assert_ok(mw_engine_destroy(engines[i]));
+    assert_eventually(count_in_proc(p->target.process, "fd") <= descriptors + 4);
+}

@@ -1,0 +1,146 @@
+/* A restarted peer is a new peer. */
+#include "support/pair.h"
+
+#include <stdatomic.h>
+
+static uint64_t incarnation_of(const pair *p)
+{
+    mw_peer_info info = MW_PEER_INFO;
+    assert_ok(mw_peer_query(p->engine, p->peer, &info));
+    return info.incarnation;
+}
+
+PAIR_TEST(new_work_reaches_a_restarted_peer_through_the_old_handle)
+{
+    pair *p = PAIR(0);
+    warm_up(p);
+    uint64_t first = incarnation_of(p);
+    target_kill(&p->target);
+    assert_eventually(!is_connected(p));
+    target_restart(&p->target);
+
+    memset(p->local, 4, p->bytes);
+    assert_ok(move(p, MW_WRITE, 0, p->bytes));
+    assert_true(all_bytes_are(p->target.memory, 4, p->bytes));
+    assert_int_not_equal(incarnation_of(p), first);
+}
+
+PAIR_TEST(a_request_can_insist_on_the_incarnation_whose_addresses_it_has)
+{
+    pair *p = PAIR(0);
+    memset(p->local, 4, 100);
+    mw_entry entry = entry_of(p, 0, 0, 100);
+    mw_request request = MW_REQUEST(.peer = p->peer, .op = MW_WRITE, .entries = &entry,
+                                    .entry_count = 1, .incarnation = incarnation_of(p));
+    assert_ok(mw_run(p->engine, &request));
+    target_kill(&p->target);
+    target_restart(&p->target);
+    entry = entry_of(p, 0, 0, 100);
+    assert_status(mw_run(p->engine, &request), MW_ERR_RESTARTED); /* while reconnecting */
+    assert_ok(mw_peer_probe(p->engine, p->peer, PATIENCE_MS));
+    assert_status(mw_run(p->engine, &request), MW_ERR_RESTARTED); /* while connected */
+    assert_true(all_bytes_are(p->target.memory, 0, 100));
+}
+
+/* The relay hides the death, as when a machine reboots, so the first news is the new engine. */
+PAIR_TEST(work_in_flight_is_not_replayed_into_a_restarted_peer)
+{
+    pair *p = PAIR(.relayed = true);
+    warm_up(p);
+    memset(p->local, 4, p->bytes);
+    relay_stall(p->relay, RELAY_BOTH);
+    mw_transfer transfers[] = {
+        start_move(p, MW_WRITE, 0, p->bytes), start_move(p, MW_WRITE, 0, 8),
+        start_request(p, (mw_request){.notification = "old", .notification_bytes = 3})};
+    target_kill(&p->target);
+    target_restart(&p->target);
+    relay_cut(p->relay);
+    relay_stall(p->relay, 0);
+
+    for (size_t i = 0; i < COUNT_OF(transfers); i++)
+        assert_status(finish(p, transfers[i]), MW_ERR_RESTARTED);
+    received taken;
+    assert_status(target_take(&p->target, 20, &taken), MW_PENDING);
+    assert_true(all_bytes_are(p->target.memory, 0, p->bytes));
+    assert_ok(move(p, MW_WRITE, 0, p->bytes));
+}
+
+PAIR_TEST(work_that_waited_for_a_connection_is_not_given_to_a_later_peer)
+{
+    pair *p = PAIR(.relayed = true, .settings = SETTINGS("connect_timeout=60"));
+    memset(p->local, 4, 100);
+    relay_cut(p->relay);
+    assert_eventually(!is_connected(p));
+    relay_stall(p->relay, RELAY_BOTH);
+    mw_transfer transfer = start_move(p, MW_WRITE, 0, 100);
+    assert_eventually(relay_held_bytes(p->relay) > 0);
+    sleep_ms(150);
+    target_kill(&p->target);
+    target_restart(&p->target);
+    relay_cut(p->relay);
+    relay_stall(p->relay, 0);
+    assert_status(finish(p, transfer), MW_ERR_RESTARTED);
+    assert_true(all_bytes_are(p->target.memory, 0, 100));
+}
+
+PAIR_TEST(one_failed_contact_does_not_stick)
+{
+    pair *p = PAIR(0);
+    target_kill(&p->target);
+    assert_status(move(p, MW_WRITE, 0, 8), MW_ERR_UNREACHABLE);
+    assert_status(mw_peer_probe(p->engine, p->peer, PATIENCE_MS), MW_ERR_UNREACHABLE);
+    target_restart(&p->target);
+    assert_ok(mw_peer_probe(p->engine, p->peer, PATIENCE_MS));
+    assert_ok(move(p, MW_WRITE, 0, 8));
+}
+
+PAIR_TEST(a_restart_lifts_a_disconnection)
+{
+    pair *p = PAIR(0);
+    assert_ok(target_disconnect(&p->target, p->name, PATIENCE_MS));
+    assert_status(move(p, MW_WRITE, 0, 8), MW_ERR_DISCONNECTED);
+    target_kill(&p->target);
+    target_restart(&p->target);
+    assert_ok(move(p, MW_WRITE, 0, 8));
+}
+
+static atomic_bool restarts_over;
+static _Atomic uint64_t current_base;
+static atomic_uint successes;
+
+static size_t write_through_restarts(pair *p, size_t number)
+{
+    size_t surprises = 0;
+    for (bool last = false; !last;) {
+        last = atomic_load(&restarts_over);
+        mw_entry entry = {p->local, atomic_load(&current_base) + number * MIB,
+                          number % 2 ? 4 * KIB : 256 * KIB};
+        mw_status status = mw_write(p->engine, p->peer, &entry, 1);
+        atomic_fetch_add(&successes, status == MW_OK);
+        bool excusable = status == MW_ERR_UNREACHABLE || status == MW_ERR_RESTARTED ||
+                         status == MW_ERR_REMOTE_RANGE;
+        surprises += status != MW_OK && (last || !excusable);
+        if (status != MW_OK)
+            sleep_ms(1);
+    }
+    return surprises;
+}
+
+static void restart_fifty_times(pair *p)
+{
+    for (int i = 0; i < 50; i++) {
+        target_kill(&p->target);
+        target_restart(&p->target);
+        atomic_store(&current_base, p->target.base);
+        unsigned before = atomic_load(&successes);
+        assert_eventually(atomic_load(&successes) > before + 32);
+    }
+    atomic_store(&restarts_over, true);
+}
+
+PAIR_TEST(many_threads_survive_many_restarts)
+{
+    pair *p = PAIR(0);
+    atomic_store(&current_base, p->target.base);
+    assert_int_equal(failures_of_workers(p, 16, write_through_restarts, restart_fifty_times), 0);
+}

@@ -1,0 +1,8 @@
+/* The public calls, where the transport does not matter. */
+#include "support/target.h"
+
+int main(int argc, char **argv)
+{
+    become_target_if_asked(argc, argv);
+    return run_all_tests("engine");
+}

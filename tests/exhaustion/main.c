@@ -1,0 +1,176 @@
+/* Running out of memory or descriptors is an error, and leaks nothing. The linker sends the
+ * library's allocations through here; under AddressSanitizer, a leak fails the program. */
+#include "support/check.h"
+
+#include <stdatomic.h>
+#include <sys/resource.h>
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names. */
+void *__real_malloc(size_t size);
+void *__real_calloc(size_t count, size_t size);
+void *__real_realloc(void *old, size_t size);
+void *__wrap_malloc(size_t size);
+void *__wrap_calloc(size_t count, size_t size);
+void *__wrap_realloc(void *old, size_t size);
+
+static atomic_long allocations;
+static atomic_long first_failure; /* 0: none */
+static atomic_bool failures_persist;
+
+static bool must_fail(void)
+{
+    long number = atomic_fetch_add(&allocations, 1) + 1;
+    long first = atomic_load(&first_failure);
+    return first > 0 && (number == first || (number > first && atomic_load(&failures_persist)));
+}
+
+void *__wrap_malloc(size_t size)
+{
+    return must_fail() ? NULL : __real_malloc(size);
+}
+
+void *__wrap_calloc(size_t count, size_t size)
+{
+    return must_fail() ? NULL : __real_calloc(count, size);
+}
+
+void *__wrap_realloc(void *old, size_t size)
+{
+    return must_fail() ? NULL : __real_realloc(old, size);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+static uint8_t source[MIB];
+static uint8_t destination[MIB];
+
+static void ignore_row(void *context, const mw_counters *counters)
+{
+}
+
+static mw_status connect_engines(mw_engine engines[2], mw_peer *peer)
+{
+    const mw_engine_options options =
+        MW_ENGINE_OPTIONS(.name = "localhost",
+                          .settings = SETTINGS("log_level=error", "connect_timeout=300ms",
+                                               "stall_timeout=300ms"));
+    mw_engine_info info = MW_ENGINE_INFO;
+    mw_status status = mw_engine_create(&options, &engines[0]);
+    status = status ? status : mw_engine_create(&options, &engines[1]);
+    status = status ? status : mw_register(engines[0], source, MIB, MW_LOCAL_ONLY);
+    status = status ? status : mw_register(engines[1], destination, MIB, MW_READ_WRITE);
+    status = status ? status : mw_engine_query(engines[1], &info);
+    return status ? status : mw_peer_open(engines[0], info.name, peer);
+}
+
+static mw_status use_everything(const mw_engine engines[2], mw_peer peer)
+{
+    mw_entry entries[] = {{source, (uintptr_t)destination, 8},
+                          {source + 9, (uintptr_t)destination + 9, 8},
+                          {source, (uintptr_t)destination, MIB}};
+    mw_remote_region *regions = NULL;
+    size_t count = 0;
+    mw_notification *notification = NULL;
+    mw_engine_info info = MW_ENGINE_INFO;
+    int fd = -1;
+    mw_status status = mw_write(engines[0], peer, entries, 2);
+    status = status ? status
+                    : mw_run(engines[0], &MW_REQUEST(.peer = peer, .op = MW_WRITE,
+                                                     .entries = &entries[2], .entry_count = 1,
+                                                     .notification = "x", .notification_bytes = 1));
+    status = status ? status : mw_notification_take(engines[1], 0, &notification);
+    status = status ? status : mw_peer_regions(engines[0], peer, &regions, &count);
+    status = status ? status : mw_engine_counters(engines[1], ignore_row, NULL);
+    status = status ? status : mw_engine_fd(engines[0], &fd);
+    status = status ? status : mw_engine_query(engines[0], &info);
+    status = status ? status : mw_disconnect(engines[1], info.name, PATIENCE_MS);
+    status = status ? status : mw_unregister(engines[1], destination, 0, PATIENCE_MS);
+    mw_free(regions);
+    mw_free(notification);
+    return status;
+}
+
+static mw_status live_a_life(void)
+{
+    mw_engine engines[2] = {0};
+    mw_peer peer = 0;
+    memset(source, 7, MIB);
+    memset(destination, 0, MIB);
+    mw_status status = connect_engines(engines, &peer);
+    if (status == MW_OK)
+        status = use_everything(engines, peer);
+    for (int i = 0; i < 2; i++) {
+        if (engines[i])
+            assert_ok(mw_engine_destroy(engines[i]));
+    }
+    if (status == MW_OK)
+        assert_true(all_bytes_are(destination, 7, MIB));
+    assert_true(status <= MW_OK);
+    return status;
+}
+
+static void fail_each_allocation(bool persist)
+{
+    size_t descriptors = count_in_proc(getpid(), "fd");
+    long errors = 0;
+    atomic_store(&failures_persist, persist);
+    for (long number = 1;; number++) {
+        atomic_store(&allocations, 0);
+        atomic_store(&first_failure, number);
+        errors += live_a_life() != MW_OK;
+        atomic_store(&first_failure, 0);
+        assert_int_equal(count_in_proc(getpid(), "fd"), descriptors);
+        if (atomic_load(&allocations) < number)
+            break;
+    }
+    assert_true(errors > 20);
+}
+
+TEST(each_allocation_fails_in_turn)
+{
+    fail_each_allocation(false);
+}
+
+TEST(memory_runs_out_for_good_at_each_point)
+{
+    fail_each_allocation(true);
+}
+
+TEST(descriptors_run_out_at_each_point)
+{
+    size_t descriptors = count_in_proc(getpid(), "fd");
+    struct rlimit original;
+    getrlimit(RLIMIT_NOFILE, &original);
+    mw_status status = MW_ERR_SYSTEM;
+    rlim_t limit = descriptors;
+    for (; status != MW_OK && limit < 200; limit++) {
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit, original.rlim_max});
+        status = live_a_life();
+        setrlimit(RLIMIT_NOFILE, &original);
+        assert_int_equal(count_in_proc(getpid(), "fd"), descriptors);
+    }
+    assert_ok(status);
+    assert_true(limit > descriptors + 10);
+}
+
+TEST(a_steady_load_allocates_nothing)
+{
+    mw_engine engines[2] = {0};
+    mw_peer peer = 0;
+    assert_ok(connect_engines(engines, &peer));
+    mw_entry entry = {source, (uintptr_t)destination, 4096};
+    assert_ok(mw_write(engines[0], peer, &entry, 1));
+    long before = atomic_load(&allocations);
+    for (int i = 0; i < 2000; i++)
+        assert_ok(mw_write(engines[0], peer, &entry, 1));
+    /* A pause of a few ticks, on a busy machine, frees the spare slice. */
+    assert_in_range(atomic_load(&allocations) - before, 0, 20);
+    assert_ok(mw_engine_destroy(engines[0]));
+    assert_ok(mw_engine_destroy(engines[1]));
+}
+
+int main(void)
+{
+    if (live_a_life() != MW_OK) /* also gets the C library's one-time set-up done */
+        return EXIT_FAILURE;
+    return run_all_tests("exhaustion");
+}

@@ -1,0 +1,271 @@
+/* The plug-in interfaces, used as a fabric would use them: set-up that blocks, memory that the
+ * processor cannot read, keys for regions, and hardware that lets go of a slice late. The fabric
+ * moves no bytes; the test plays its hardware, to see what the engine does. */
+#include "engine/plugins.h"
+#include "support/check.h"
+
+#include <stdatomic.h>
+#include <sys/mman.h>
+
+static struct {
+    const mw_transport_host *host;
+    mw_route *route;
+    atomic_bool may_connect, connected;
+    atomic_int resets, keys, keys_allowed;
+    atomic_bool fence_holds;
+} fabric;
+
+static uint8_t *device_memory;
+
+static mw_status fabric_open(const mw_transport_host *host, mw_core *core, void **transport)
+{
+    fabric.host = host;
+    *transport = core;
+    return strcmp(host->text_setting(core, "tcp_congestion"), "auto") == 0 ? MW_OK : MW_ERR_INVALID;
+}
+
+static void do_nothing(void *argument)
+{
+}
+
+static mw_status add_memory(void *transport, const mw_memory *memory, void **key)
+{
+    if (fabric.keys == fabric.keys_allowed) {
+        fabric.host->explain("the card is out of keys");
+        return MW_ERR_LIMIT;
+    }
+    fabric.keys++;
+    *key = &fabric.keys;
+    return MW_OK;
+}
+
+static void remove_memory(void *transport, void *key)
+{
+    atomic_fetch_sub((atomic_int *)key, 1);
+}
+
+static void connect_slowly(void *argument)
+{
+    while (!fabric.may_connect)
+        sleep_ms(1);
+    fabric.connected = true;
+}
+
+static mw_status link_create(void *transport, mw_route *route, void **link)
+{
+    *link = fabric.route = route;
+    return fabric.host->offload(transport, connect_slowly, NULL);
+}
+
+static void drive(void *link, mw_traffic traffic, const mw_waiter *waiter)
+{
+}
+
+static void reset(void *link)
+{
+    fabric.resets++;
+}
+
+static int64_t last_progress(void *link)
+{
+    return now_ms() * 1000000;
+}
+
+static mw_status fence(void *transport, int64_t deadline)
+{
+    if (fabric.fence_holds || deadline == INT64_MAX)
+        return MW_OK;
+    fabric.host->explain("a peer may still be writing");
+    return MW_ERR_BUSY;
+}
+
+static const mw_transport_ops fabric_ops = {
+    .size = sizeof(mw_transport_ops),
+    .version = MW_TRANSPORT_VERSION,
+    .name = "fabric",
+    .rank = 10,
+    .open = fabric_open,
+    .close = do_nothing,
+    .add_memory = add_memory,
+    .remove_memory = remove_memory,
+    .link_create = link_create,
+    .link_destroy = do_nothing,
+    .drive = drive,
+    .reset = reset,
+    .last_progress = last_progress,
+    .fence = fence,
+};
+
+static const char *no_card(void)
+{
+    return "there is no card";
+}
+
+static const mw_transport_ops absent_ops = {.size = sizeof(mw_transport_ops),
+                                            .version = MW_TRANSPORT_VERSION,
+                                            .name = "absent",
+                                            .rank = 20,
+                                            .obstacle = no_card};
+
+static const char *identify(mw_memory *memory)
+{
+    if (memory->address != device_memory)
+        return "it is not the accelerator's";
+    memory->index = 3;
+    memory->writable = true;
+    return NULL;
+}
+
+static const mw_device_ops accelerator = {sizeof(mw_device_ops), MW_DEVICE_VERSION, "xpu", 10,
+                                          identify};
+
+extern const mw_transport_ops mw_transport_tcp;
+extern const mw_device_ops mw_device_host;
+const mw_transport_ops *const mw_builtin_transports[] = {&mw_transport_tcp, &absent_ops,
+                                                         &fabric_ops, NULL};
+const mw_device_ops *const mw_builtin_devices[] = {&accelerator, &mw_device_host, NULL};
+
+static mw_engine engines[2];
+static mw_peer peer;
+
+static int stop_engines(void **state)
+{
+    fabric.may_connect = true;
+    mw_engine_destroy(engines[0]);
+    mw_engine_destroy(engines[1]);
+    int keys_left = fabric.keys;
+    memset(&fabric, 0, sizeof fabric);
+    return keys_left;
+}
+
+static mw_status start_engines(const char *ours, const char *theirs)
+{
+    fabric.keys_allowed = 2;
+    fabric.fence_holds = true;
+    mw_engine_info info = MW_ENGINE_INFO;
+    assert_ok(mw_engine_create(&MW_ENGINE_OPTIONS(.protocol = ours), &engines[0]));
+    assert_ok(mw_engine_create(&MW_ENGINE_OPTIONS(.protocol = theirs), &engines[1]));
+    assert_ok(mw_engine_query(engines[1], &info));
+    return mw_peer_open(engines[0], info.name, &peer);
+}
+
+#define PLUGIN_TEST(name) TEST_WITH(name, NULL, stop_engines)
+
+static void assert_transport(const char *name)
+{
+    mw_peer_info info = MW_PEER_INFO;
+    assert_ok(mw_peer_query(engines[0], peer, &info));
+    assert_string_equal(info.transport, name);
+}
+
+PLUGIN_TEST(the_best_common_transport_is_chosen_and_its_set_up_blocks_nobody)
+{
+    assert_ok(start_engines("auto", "auto"));
+    assert_transport("fabric");
+    assert_ok(mw_peer_probe(engines[0], peer, PATIENCE_MS));
+    assert_false(fabric.connected);
+    fabric.may_connect = true;
+    assert_eventually(fabric.connected);
+}
+
+PLUGIN_TEST(a_node_with_a_card_and_one_without_talk_over_tcp)
+{
+    assert_ok(start_engines("auto", "tcp"));
+    assert_transport("tcp");
+}
+
+PLUGIN_TEST(a_transport_asked_for_by_name_is_used_or_is_an_error)
+{
+    assert_status(start_engines("fabric", "tcp"), MW_ERR_UNSUPPORTED);
+    assert_error_mentions("offers only tcp");
+    mw_engine engine = 0;
+    assert_status(mw_engine_create(&MW_ENGINE_OPTIONS(.protocol = "absent"), &engine),
+                  MW_ERR_UNSUPPORTED);
+    assert_error_mentions("there is no card");
+}
+
+PLUGIN_TEST(keys_are_rolled_back_and_are_kept_until_the_fence_holds)
+{
+    assert_ok(start_engines("fabric", "fabric"));
+    mw_region region = {device_memory, MIB, MW_READ_WRITE, NULL};
+    assert_status(mw_register_batch(engines[1], (mw_region[]){region, region, region}, 3),
+                  MW_ERR_LIMIT);
+    assert_error_mentions("region 2");
+    assert_error_mentions("out of keys");
+    assert_int_equal(fabric.keys, 0);
+
+    mw_remote_region *listed = NULL;
+    size_t count = 0;
+    assert_ok(mw_register_batch(engines[1], &region, 1));
+    assert_ok(mw_peer_regions(engines[0], peer, &listed, &count));
+    assert_string_equal(listed[0].location, "xpu:3");
+    mw_free(listed);
+
+    fabric.fence_holds = false;
+    assert_status(mw_unregister(engines[1], device_memory, 0, 0), MW_ERR_BUSY);
+    assert_error_mentions("may still be writing");
+    assert_int_equal(fabric.keys, 1);
+    fabric.fence_holds = true;
+    assert_ok(mw_unregister(engines[1], device_memory, 0, 0));
+    assert_int_equal(fabric.keys, 0);
+}
+
+PLUGIN_TEST(tcp_refuses_memory_that_it_cannot_read)
+{
+    assert_ok(start_engines("tcp", "tcp"));
+    assert_status(mw_register(engines[0], device_memory, MIB, MW_READ_WRITE), MW_ERR_UNSUPPORTED);
+    assert_error_mentions("xpu");
+}
+
+static mw_transfer start_write(int64_t time_limit_ms)
+{
+    mw_transfer transfer = 0;
+    assert_ok(start_engines("fabric", "fabric"));
+    assert_ok(mw_register(engines[0], device_memory, MIB, MW_LOCAL_ONLY));
+    assert_ok(mw_submit(engines[0],
+                        &MW_REQUEST(.peer = peer, .op = MW_WRITE, .entry_count = 1,
+                                    .time_limit_ms = time_limit_ms,
+                                    .entries = &(mw_entry){device_memory, 4096, MIB}),
+                        &transfer));
+    return transfer;
+}
+
+static mw_slice *take(uint64_t max_bytes)
+{
+    return fabric.host->take(fabric.route, MW_TRAFFIC_BULK, 1, max_bytes);
+}
+
+PLUGIN_TEST(rails_take_slices_of_their_own_sizes_and_finish_in_any_order)
+{
+    mw_transfer transfer = start_write(0);
+    mw_slice *first = take(100 * KIB);
+    mw_slice *second = take(2 * MIB);
+    assert_null(take(MIB));
+    assert_int_equal(first->bytes, 100 * KIB);
+    assert_int_equal(second->spans[0].remote, 4096 + 100 * KIB);
+    assert_int_equal(second->spans[0].length, MIB - 100 * KIB);
+    fabric.host->finish(fabric.route, second);
+    assert_status(mw_transfer_test(engines[0], transfer), MW_PENDING);
+    fabric.host->finish(fabric.route, first);
+    assert_ok(mw_transfer_test(engines[0], transfer));
+}
+
+PLUGIN_TEST(a_transfer_does_not_end_while_the_hardware_holds_its_buffer)
+{
+    mw_transfer transfer = start_write(1000);
+    mw_slice *slice = take(MIB);
+    assert_non_null(slice);
+    assert_eventually(fabric.resets > 0);
+    mw_status waited = mw_transfer_wait(engines[0], transfer, 50);
+    mw_status unregistered = mw_unregister(engines[0], device_memory, 0, 0);
+    fabric.host->give_back(fabric.route, slice);
+    assert_status(waited, MW_PENDING);
+    assert_status(unregistered, MW_ERR_BUSY);
+    assert_status(mw_transfer_test(engines[0], transfer), MW_ERR_TIMEOUT);
+}
+
+int main(void)
+{
+    device_memory = mmap(NULL, MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return run_all_tests("plugins");
+}

@@ -1,0 +1,132 @@
+#include "support/check.h"
+
+#include "bench/histogram.h"
+
+#include <dirent.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <time.h>
+
+static struct CMUnitTest tests[256];
+static size_t test_count;
+
+void add_test(const char *name, CMUnitTestFunction test, CMFixtureFunction setup,
+              CMFixtureFunction teardown)
+{
+    const char *only = getenv("ONLY");
+    if (test_count == COUNT_OF(tests))
+        abort();
+    if (!only || strstr(name, only))
+        tests[test_count++] = (struct CMUnitTest){name, test, setup, teardown, NULL};
+}
+
+int run_all_tests(const char *suite)
+{
+    if (test_count == 0)
+        return EXIT_FAILURE;
+    return _cmocka_run_group_tests(suite, tests, test_count, NULL, NULL) == 0 ? EXIT_SUCCESS
+                                                                              : EXIT_FAILURE;
+}
+
+void check_status(mw_status actual, mw_status expected, const char *call, const char *file,
+                  int line)
+{
+    if (actual == expected)
+        return;
+    print_error("%s gave %s, not %s (last error: %s)\n", call, mw_status_name(actual),
+                mw_status_name(expected), mw_last_error());
+    _fail(file, line);
+}
+
+void check_error_mentions(const char *text, const char *file, int line)
+{
+    if (strstr(mw_last_error(), text))
+        return;
+    print_error("\"%s\" does not mention \"%s\"\n", mw_last_error(), text);
+    _fail(file, line);
+}
+
+int64_t now_ms(void)
+{
+    return now_ns() / 1000000;
+}
+
+void sleep_ms(int64_t milliseconds)
+{
+    nanosleep(&(struct timespec){milliseconds / 1000, milliseconds % 1000 * 1000000}, NULL);
+}
+
+double processor_seconds(void)
+{
+    return (double)clock() / CLOCKS_PER_SEC;
+}
+
+size_t count_in_proc(pid_t process, const char *folder)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/%s", process, folder);
+    DIR *listing = opendir(path);
+    assert_non_null(listing);
+    size_t count = 0;
+    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing))
+        count += entry->d_name[0] != '.';
+    closedir(listing);
+    return count;
+}
+
+bool all_bytes_are(const void *memory, uint8_t value, size_t length)
+{
+    const uint8_t *bytes = memory;
+    return length == 0 || (bytes[0] == value && memcmp(bytes, bytes + 1, length - 1) == 0);
+}
+
+static struct sockaddr_in loopback(uint16_t port)
+{
+    return (struct sockaddr_in){
+        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+}
+
+int connect_to_port(uint16_t port)
+{
+    struct sockaddr_in address = loopback(port);
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    if (connect(fd, (struct sockaddr *)&address, sizeof address) == 0)
+        return fd;
+    close(fd);
+    return -1;
+}
+
+int listen_on_loopback(char name[MW_NAME_SIZE])
+{
+    struct sockaddr_in address = loopback(0);
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    assert_int_equal(bind(fd, (struct sockaddr *)&address, sizeof address), 0);
+    assert_int_equal(listen(fd, SOMAXCONN), 0);
+    getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address});
+    snprintf(name, MW_NAME_SIZE, "127.0.0.1:%u", ntohs(address.sin_port));
+    return fd;
+}
+
+static void add_row(void *context, const mw_counters *row)
+{
+    mw_counters *total = context;
+    if (row->inbound != total->inbound)
+        return;
+    total->bytes_read += row->bytes_read;
+    total->bytes_written += row->bytes_written;
+    total->spans += row->spans;
+    total->spans_refused += row->spans_refused;
+    total->notifications += row->notifications;
+    total->connects += row->connects;
+    total->transfers += row->transfers;
+    total->transfers_failed += row->transfers_failed;
+    total->slices_resent += row->slices_resent;
+}
+
+mw_counters total_counters(mw_engine engine, bool inbound)
+{
+    mw_counters total = {.inbound = inbound};
+    assert_ok(mw_engine_counters(engine, add_row, &total));
+    return total;
+}

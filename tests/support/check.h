@@ -1,0 +1,77 @@
+/* cmocka, and the assertions and probes that the tests share. */
+#ifndef TESTS_SUPPORT_CHECK_H
+#define TESTS_SUPPORT_CHECK_H
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <moonwire/moonwire.h>
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define KIB ((size_t)1024)
+#define MIB (1024 * KIB)
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define SETTINGS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* Bounds a wait that should be short. Generous, because it tests for a hang and not for speed. */
+#define PATIENCE_MS 20000
+
+/* Defines a test and adds it to the program's list. */
+#define TEST_WITH(name, setup, teardown)                                                           \
+    static void name(void **state);                                                                \
+    __attribute__((constructor)) static void add_##name(void)                                      \
+    {                                                                                              \
+        add_test(#name, name, setup, teardown);                                                    \
+    }                                                                                              \
+    static void name(void **state)
+#define TEST(name) TEST_WITH(name, NULL, NULL)
+
+void add_test(const char *name, CMUnitTestFunction test, CMFixtureFunction setup,
+              CMFixtureFunction teardown);
+
+/* Runs the tests whose names contain $ONLY, or all. */
+int run_all_tests(const char *suite);
+
+#define assert_status(call, expected) check_status(call, expected, #call, __FILE__, __LINE__)
+#define assert_ok(call) assert_status(call, MW_OK)
+void check_status(mw_status actual, mw_status expected, const char *call, const char *file,
+                  int line);
+
+/* That mw_last_error() contains the text. */
+#define assert_error_mentions(text) check_error_mentions(text, __FILE__, __LINE__)
+void check_error_mentions(const char *text, const char *file, int line);
+
+#define assert_eventually(condition)                                                               \
+    do {                                                                                           \
+        for (int64_t until = now_ms() + PATIENCE_MS; !(condition); sleep_ms(1))                    \
+            if (now_ms() > until)                                                                  \
+                fail_msg("never became true: %s", #condition);                                     \
+    } while (0)
+
+int64_t now_ms(void);
+void sleep_ms(int64_t milliseconds);
+double processor_seconds(void);
+
+/* Entries of /proc/PID/`folder`, such as "fd" or "task". */
+size_t count_in_proc(pid_t process, const char *folder);
+
+bool all_bytes_are(const void *memory, uint8_t value, size_t length);
+
+/* A blocking socket connected to the loopback port. */
+int connect_to_port(uint16_t port);
+
+/* A listening socket on loopback, and its "host:port". */
+int listen_on_loopback(char name[MW_NAME_SIZE]);
+
+/* The sums of an engine's rows of counters in one direction. */
+mw_counters total_counters(mw_engine engine, bool inbound);
+
+#endif

@@ -1,0 +1,122 @@
+#include "support/pair.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+const char *protocol = "tcp";
+
+static pair current;
+
+pair *set_scene(scene wanted)
+{
+    if (wanted.relayed && strcmp(protocol, "tcp") != 0)
+        skip();
+    pair *p = &current;
+    p->bytes = wanted.bytes ? wanted.bytes : 16 * MIB;
+    target_start(&p->target, protocol, p->bytes, wanted.target_setting);
+    if (!wanted.unregistered)
+        assert_ok(target_register(&p->target, 0, p->bytes, MW_READ_WRITE));
+    memcpy(p->peer_name, p->target.name, MW_NAME_SIZE);
+    if (wanted.relayed)
+        p->relay = relay_start(p->target.port, p->peer_name);
+
+    p->local = mmap(NULL, p->bytes, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    assert_ptr_not_equal(p->local, MAP_FAILED);
+    assert_ok(mw_engine_create(
+        &MW_ENGINE_OPTIONS(.protocol = protocol, .settings = wanted.settings), &p->engine));
+    mw_engine_info info = MW_ENGINE_INFO;
+    assert_ok(mw_engine_query(p->engine, &info));
+    memcpy(p->name, info.name, MW_NAME_SIZE);
+    assert_ok(mw_register(p->engine, p->local, p->bytes, MW_LOCAL_ONLY));
+    assert_ok(mw_peer_open(p->engine, p->peer_name, &p->peer));
+    return p;
+}
+
+int clear_scene(void **state)
+{
+    pair old = current;
+    current = (pair){0};
+    mw_engine_destroy(old.engine);
+    if (old.local)
+        munmap(old.local, old.bytes);
+    relay_finish(old.relay);
+    target_finish(&old.third);
+    target_finish(&old.target);
+    return 0;
+}
+
+mw_status move(const pair *p, mw_op op, size_t offset, size_t length)
+{
+    mw_entry entry = entry_of(p, offset, offset, length);
+    return (op == MW_READ ? mw_read : mw_write)(p->engine, p->peer, &entry, 1);
+}
+
+mw_transfer start_request(const pair *p, mw_request request)
+{
+    mw_transfer transfer = 0;
+    request.size = sizeof request;
+    request.peer = p->peer;
+    assert_ok(mw_submit(p->engine, &request, &transfer));
+    return transfer;
+}
+
+mw_transfer start_move(const pair *p, mw_op op, size_t offset, size_t length)
+{
+    mw_entry entry = entry_of(p, offset, offset, length);
+    return start_request(p, (mw_request){.op = op, .entries = &entry, .entry_count = 1});
+}
+
+mw_status finish(const pair *p, mw_transfer transfer)
+{
+    mw_status status = mw_transfer_wait(p->engine, transfer, PATIENCE_MS);
+    assert_int_not_equal(status, MW_PENDING);
+    assert_ok(mw_transfer_release(p->engine, transfer));
+    return status;
+}
+
+void warm_up(const pair *p)
+{
+    assert_ok(move(p, MW_READ, 0, 1));
+    for (int i = 0; i < 4; i++)
+        assert_ok(move(p, MW_READ, 0, MIB));
+}
+
+bool is_connected(const pair *p)
+{
+    mw_peer_info info = MW_PEER_INFO;
+    assert_ok(mw_peer_query(p->engine, p->peer, &info));
+    return info.connected;
+}
+
+typedef struct worker {
+    pthread_t thread;
+    pair *p;
+    worker_function work;
+    size_t number, failures;
+} worker;
+
+static void *run_worker(void *argument)
+{
+    worker *self = argument;
+    self->failures = self->work(self->p, self->number);
+    return NULL;
+}
+
+size_t failures_of_workers(pair *p, size_t count, worker_function work, void (*meanwhile)(pair *p))
+{
+    static worker workers[32];
+    assert_true(count <= COUNT_OF(workers));
+    for (size_t i = 0; i < count; i++) {
+        workers[i] = (worker){.p = p, .work = work, .number = i};
+        assert_int_equal(pthread_create(&workers[i].thread, NULL, run_worker, &workers[i]), 0);
+    }
+    if (meanwhile)
+        meanwhile(p);
+    size_t failures = 0;
+    for (size_t i = 0; i < count; i++) {
+        pthread_join(workers[i].thread, NULL);
+        failures += workers[i].failures;
+    }
+    return failures;
+}

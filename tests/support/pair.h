@@ -1,0 +1,63 @@
+/* The usual scene: an engine in the test's process, a target in another, perhaps a relay between.
+ * Tests declared with PAIR_TEST get it taken down for them, even when they fail. */
+#ifndef TESTS_SUPPORT_PAIR_H
+#define TESTS_SUPPORT_PAIR_H
+
+#include "bench/pattern.h"
+#include "support/relay.h"
+#include "support/target.h"
+
+typedef struct scene {
+    size_t bytes;                /* on each side; 16 MiB if 0 */
+    const char *const *settings; /* ours */
+    const char *target_setting;
+    bool unregistered; /* the target starts with no region, instead of one for everything */
+    bool relayed;      /* skips the test unless the transport's data goes through sockets */
+} scene;
+
+typedef struct pair {
+    mw_engine engine;
+    char name[MW_NAME_SIZE];
+    mw_peer peer;
+    char peer_name[MW_NAME_SIZE];
+    uint8_t *local; /* registered, and all zero at the start */
+    size_t bytes;
+    target target;
+    target third; /* for tests that start one */
+    relay *relay;
+} pair;
+
+/* The transport under test. */
+extern const char *protocol;
+
+pair *set_scene(scene wanted);
+int clear_scene(void **state);
+
+#define PAIR(...) set_scene((scene){__VA_ARGS__})
+#define PAIR_TEST(name) TEST_WITH(name, NULL, clear_scene)
+
+static inline mw_entry entry_of(const pair *p, size_t local, size_t remote, size_t length)
+{
+    return (mw_entry){p->local + local, p->target.base + remote, length};
+}
+
+/* One entry, at the same offset on both sides. */
+mw_status move(const pair *p, mw_op op, size_t offset, size_t length);
+mw_transfer start_move(const pair *p, mw_op op, size_t offset, size_t length);
+
+/* Fills in the peer. */
+mw_transfer start_request(const pair *p, mw_request request);
+
+/* Waits, releases, and returns the result with its message. Fails the test on a hang. */
+mw_status finish(const pair *p, mw_transfer transfer);
+
+/* Moves a little of each kind, so that the connections exist before a test disturbs them. */
+void warm_up(const pair *p);
+
+bool is_connected(const pair *p);
+
+/* Runs `count` threads and waits for them. They must not assert; they count failures instead. */
+typedef size_t (*worker_function)(pair *p, size_t number);
+size_t failures_of_workers(pair *p, size_t count, worker_function work, void (*meanwhile)(pair *p));
+
+#endif

@@ -1,0 +1,250 @@
+#include "support/target.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+enum { COMMAND_FD = 100, MEMORY_FD = 101 };
+
+typedef enum verb { START, REGISTER, UNREGISTER, DISCONNECT, TAKE, COUNTERS } verb;
+
+/* A command, which comes back with its results filled in. */
+typedef struct exchange {
+    verb verb;
+    uint64_t offset, length, count, stride;
+    mw_access access;
+    int64_t timeout_ms;
+    char name[MW_NAME_SIZE];
+    mw_status status;
+    uint16_t port;
+    received notification;
+    mw_counters counters;
+} exchange;
+
+/* ---- In the target -------------------------------------------------------------------------- */
+
+static mw_engine engine;
+static uint8_t *memory;
+
+static mw_status start_engine(exchange *command, const char *protocol, const char *setting)
+{
+    void *hint = (void *)(uintptr_t)command->offset; /* NOLINT(performance-no-int-to-ptr) */
+    memory = mmap(hint, command->length, PROT_READ | PROT_WRITE, MAP_SHARED, MEMORY_FD, 0);
+    mw_engine_info info = MW_ENGINE_INFO;
+    mw_status status =
+        mw_engine_create(&MW_ENGINE_OPTIONS(.name = command->name, .protocol = protocol,
+                                            .settings = SETTINGS(setting)),
+                         &engine);
+    if (status == MW_OK && command->access != 0)
+        status = mw_register(engine, memory, command->length, command->access);
+    if (status == MW_OK)
+        status = mw_engine_query(engine, &info);
+    if (status != MW_OK)
+        fprintf(stderr, "target: %s\n", mw_last_error());
+    memcpy(command->name, info.name, sizeof info.name);
+    command->port = info.port;
+    command->offset = (uintptr_t)memory;
+    return status;
+}
+
+static mw_status register_regions(const exchange *command)
+{
+    mw_region *regions = calloc(command->count, sizeof *regions);
+    for (size_t i = 0; i < command->count; i++)
+        regions[i] = (mw_region){memory + command->offset + i * command->stride, command->length,
+                                 command->access, NULL};
+    mw_status status = mw_register_batch(engine, regions, command->count);
+    free(regions);
+    return status;
+}
+
+static mw_status take(exchange *command)
+{
+    mw_notification *taken = NULL;
+    mw_status status = mw_notification_take(engine, command->timeout_ms, &taken);
+    if (status != MW_OK)
+        return status;
+    received *copy = &command->notification;
+    snprintf(copy->sender, sizeof copy->sender, "%s", taken->sender);
+    memcpy(copy->text, taken->data,
+           taken->bytes < sizeof copy->text ? taken->bytes : sizeof copy->text - 1);
+    copy->bytes = taken->bytes;
+    mw_free(taken);
+    return MW_OK;
+}
+
+static mw_status obey(exchange *command, char **argv)
+{
+    switch (command->verb) {
+    case START:
+        return start_engine(command, argv[2], argv[3]);
+    case REGISTER:
+        return register_regions(command);
+    case UNREGISTER:
+        return mw_unregister(engine, memory + command->offset, command->length,
+                             command->timeout_ms);
+    case DISCONNECT:
+        return mw_disconnect(engine, command->name, command->timeout_ms);
+    case TAKE:
+        return take(command);
+    case COUNTERS:
+        command->counters = total_counters(engine, true);
+        break;
+    }
+    return MW_OK;
+}
+
+void become_target_if_asked(int argc, char **argv)
+{
+    if (argc < 3 || strcmp(argv[1], "--target") != 0)
+        return;
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* also when it has been left stopped */
+    exchange command;
+    while (recv(COMMAND_FD, &command, sizeof command, 0) == sizeof command) {
+        command.status = obey(&command, argv);
+        send(COMMAND_FD, &command, sizeof command, MSG_NOSIGNAL);
+    }
+    exit(mw_engine_destroy(engine) == MW_OK ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+/* ---- In the test ---------------------------------------------------------------------------- */
+
+static exchange ask(const target *peer, exchange command)
+{
+    assert_int_equal(send(peer->commands, &command, sizeof command, MSG_NOSIGNAL), sizeof command);
+    assert_int_equal(recv(peer->commands, &command, sizeof command, 0), sizeof command);
+    return command;
+}
+
+static void spawn(target *peer, mw_access access)
+{
+    int ends[2];
+    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends), 0);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    /* Through numbers that nothing else has, in case either is 100 or 101 already. */
+    int commands = fcntl(ends[1], F_DUPFD_CLOEXEC, MEMORY_FD + 1);
+    int memory_fd = fcntl(peer->memory_fd, F_DUPFD_CLOEXEC, MEMORY_FD + 1);
+    posix_spawn_file_actions_adddup2(&actions, commands, COMMAND_FD);
+    posix_spawn_file_actions_adddup2(&actions, memory_fd, MEMORY_FD);
+    const char *argv[] = {"target", "--target", peer->protocol, peer->setting, NULL};
+    assert_int_equal(
+        posix_spawn(&peer->process, "/proc/self/exe", &actions, NULL, (char **)argv, environ), 0);
+    posix_spawn_file_actions_destroy(&actions);
+    close(commands);
+    close(memory_fd);
+    close(ends[1]);
+    peer->commands = ends[0];
+
+    exchange command = {
+        .verb = START, .offset = peer->base, .length = peer->bytes, .access = access};
+    snprintf(command.name, sizeof command.name, "127.0.0.1:%u", peer->port);
+    command = ask(peer, command);
+    assert_ok(command.status);
+    memcpy(peer->name, command.name, sizeof peer->name);
+    peer->port = command.port;
+    peer->base = command.offset;
+}
+
+void target_start(target *peer, const char *protocol, size_t bytes, const char *setting)
+{
+    *peer = (target){.protocol = protocol, .setting = setting, .bytes = bytes};
+    peer->memory_fd = memfd_create("target", MFD_CLOEXEC);
+    assert_int_equal(ftruncate(peer->memory_fd, bytes), 0);
+    peer->memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, peer->memory_fd, 0);
+    assert_ptr_not_equal(peer->memory, MAP_FAILED);
+    spawn(peer, 0);
+}
+
+void target_restart(target *peer)
+{
+    assert_int_equal(
+        fallocate(peer->memory_fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, peer->bytes), 0);
+    spawn(peer, MW_READ_WRITE);
+}
+
+static int reap(target *peer)
+{
+    int status = -1;
+    close(peer->commands);
+    waitpid(peer->process, &status, 0);
+    peer->process = 0;
+    return status;
+}
+
+void target_finish(target *peer)
+{
+    int status = 0;
+    if (peer->process != 0) {
+        target_resume(peer);
+        status = reap(peer);
+    }
+    if (peer->memory) {
+        munmap(peer->memory, peer->bytes);
+        close(peer->memory_fd);
+        peer->memory = NULL;
+    }
+    assert_int_equal(status, 0); /* a sanitizer's findings show here */
+}
+
+void target_kill(target *peer)
+{
+    assert_true(peer->process > 0);
+    kill(peer->process, SIGKILL);
+    assert_int_equal(reap(peer), SIGKILL);
+}
+
+void target_pause(const target *peer)
+{
+    int status = 0;
+    assert_true(peer->process > 0);
+    kill(peer->process, SIGSTOP);
+    waitpid(peer->process, &status, WUNTRACED);
+    assert_true(WIFSTOPPED(status));
+}
+
+void target_resume(const target *peer)
+{
+    assert_true(peer->process > 0);
+    kill(peer->process, SIGCONT);
+}
+
+mw_status target_register(const target *peer, size_t offset, size_t length, mw_access access)
+{
+    exchange command = {REGISTER, offset, length, .count = 1, .access = access};
+    return ask(peer, command).status;
+}
+
+mw_status target_register_many(const target *peer, size_t count, size_t length, size_t stride)
+{
+    exchange command = {REGISTER, 0, length, count, stride, .access = MW_READ_WRITE};
+    return ask(peer, command).status;
+}
+
+mw_status target_unregister(const target *peer, size_t offset, size_t length, int64_t timeout_ms)
+{
+    return ask(peer, (exchange){UNREGISTER, offset, length, .timeout_ms = timeout_ms}).status;
+}
+
+mw_status target_disconnect(const target *peer, const char *name, int64_t timeout_ms)
+{
+    exchange command = {.verb = DISCONNECT, .timeout_ms = timeout_ms};
+    snprintf(command.name, sizeof command.name, "%s", name);
+    return ask(peer, command).status;
+}
+
+mw_status target_take(const target *peer, int64_t timeout_ms, received *notification)
+{
+    exchange command = ask(peer, (exchange){.verb = TAKE, .timeout_ms = timeout_ms});
+    *notification = command.notification;
+    return command.status;
+}
+
+mw_counters target_counters(const target *peer)
+{
+    return ask(peer, (exchange){.verb = COUNTERS}).counters;
+}

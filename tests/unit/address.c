@@ -1,0 +1,48 @@
+#include "base/address.h"
+#include "support/check.h"
+
+TEST(names_split_into_host_and_port)
+{
+    static const struct {
+        const char *name, *host;
+        uint16_t port;
+        bool needs_port;
+    } cases[] = {
+        {"10.1.2.3:80", "10.1.2.3", 80, true},
+        {"node-7.example:65535", "node-7.example", 65535, true},
+        {"node", "node", 0, false},
+        {"node:0", "node", 0, false},
+        {"[::1]:8080", "::1", 8080, true},
+        {"[::1]", "::1", 0, false},
+        {"::", "::", 0, false},
+        {"::1:15000", "::1", 15000, false},
+        {"::1:8080", "::1", 8080, true},
+        {"::1:8080", "::1:8080", 0, false},
+        {"fe80::1%eth0", "fe80::1%eth0", 0, false},
+        {"fe80::1%eth0:99", "fe80::1%eth0", 99, false},
+        {"[fe80::1%eth0]:99", "fe80::1%eth0", 99, true},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        mw_endpoint endpoint;
+        assert_ok(mw_endpoint_parse(cases[i].name, cases[i].needs_port, &endpoint));
+        assert_string_equal(endpoint.host, cases[i].host);
+        assert_int_equal(endpoint.port, cases[i].port);
+    }
+}
+
+TEST(bad_names_are_refused_and_quoted)
+{
+    static const char *const names[] = {
+        "",     ":80",   "node",    "node:", "node:0", "node:65536", "node:-1",     "node:8o",
+        "[::1", "[]:80", "[::1]80", "::1",   "a b:80", "a:b:80",     "http://a:80", "node:80 ",
+    };
+    mw_endpoint endpoint;
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        assert_status(mw_endpoint_parse(names[i], true, &endpoint), MW_ERR_INVALID);
+        assert_error_mentions(names[i]);
+    }
+    char long_name[600] = {0};
+    memset(long_name, 'a', sizeof long_name - 1);
+    assert_status(mw_endpoint_parse(long_name, false, &endpoint), MW_ERR_INVALID);
+    assert_error_mentions("too long");
+}
