@@ -22,7 +22,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes
-                    -Wmissing-prototypes -Wvla -Wundef)
+                    -Wmissing-prototypes -Wvla -Wundef -Wno-missing-field-initializers)
 if(MOONWIRE_WERROR)
   add_compile_options(-Werror)
 endif()

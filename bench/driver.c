@@ -15,10 +15,8 @@
 
 enum { SOURCE_SEED = 1, BLANK_SEED = 2 };
 
-void require(bool condition, const char *what)
+void give_up(const char *what)
 {
-    if (condition)
-        return;
     fprintf(stderr, "failed: %s\n", what);
     _exit(EXIT_FAILURE);
 }

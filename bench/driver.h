@@ -33,8 +33,13 @@ void driver_connect(const workload *work);
 void driver_move_batch(const workload *work, uint64_t first_move);
 void driver_finish(const workload *work);
 
-/* Ends the process if the condition is false. */
-void require(bool condition, const char *what);
+_Noreturn void give_up(const char *what);
+
+static inline void require(bool condition, const char *what)
+{
+    if (!condition)
+        give_up(what);
+}
 
 void send_all(int fd, const void *data, size_t bytes);
 void receive_all(int fd, void *data, size_t bytes);

@@ -22,9 +22,9 @@ static mw_core *core_of(mw_listener *listener)
     return mw_container_of(listener, mw_core, listener);
 }
 
-static stranger *oldest(mw_listener *listener)
+static stranger *pop_oldest(mw_listener *listener)
 {
-    return mw_container_of(listener->strangers.next, stranger, node);
+    return mw_container_of(mw_list_pop(&listener->strangers), stranger, node);
 }
 
 static void forget(stranger *caller)
@@ -73,7 +73,7 @@ static void receive(mw_core *core, int fd, const mw_address *address)
         .message = on_greeting, .broken = on_broken, .max_body_bytes = MW_MAX_FIELD_BYTES};
     mw_listener *listener = &core->listener;
     if (listener->stranger_count == MW_MAX_STRANGERS)
-        turn_away(oldest(listener), "too many connections have yet to greet us");
+        turn_away(pop_oldest(listener), "too many connections have yet to greet us");
     stranger *caller = malloc(sizeof *caller);
     if (!caller) {
         mw_socket_close(fd);

@@ -30,10 +30,17 @@ typedef struct exchange {
 static mw_engine engine;
 static uint8_t *memory;
 
+/* ThreadSanitizer's; NULL without it. */
+void AnnotateBenignRaceSized(const char *file, int line, const volatile void *address, size_t size,
+                             const char *reason) __attribute__((weak));
+
 static mw_status start_engine(exchange *command, const char *protocol, const char *setting)
 {
     void *hint = (void *)(uintptr_t)command->offset; /* NOLINT(performance-no-int-to-ptr) */
     memory = mmap(hint, command->length, PROT_READ | PROT_WRITE, MAP_SHARED, MEMORY_FD, 0);
+    if (AnnotateBenignRaceSized)
+        AnnotateBenignRaceSized(__FILE__, __LINE__, memory, command->length,
+                                "the initiator, in another process, orders its own requests");
     mw_engine_info info = MW_ENGINE_INFO;
     mw_status status =
         mw_engine_create(&MW_ENGINE_OPTIONS(.name = command->name, .protocol = protocol,
