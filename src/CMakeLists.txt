@@ -1,4 +1,4 @@
-file(GLOB core_sources CONFIGURE_DEPENDS base/*.c engine/*.c)
+file(GLOB core_sources CONFIGURE_DEPENDS base/*.c engine/*.c transport/*.c)
 add_library(moonwire_core OBJECT ${core_sources})
 target_include_directories(moonwire_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_compile_options(moonwire_core PRIVATE -fno-semantic-interposition)

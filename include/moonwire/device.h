@@ -24,6 +24,7 @@ typedef struct mw_memory {
     int index;           /* the GPU or NUMA node; -1 if unknown */
     bool cpu_accessible; /* if not, only the device's own runtime may touch the bytes */
     bool writable;
+    int share_fd; /* maps exactly this range, if it is one of mw_allocate()'s; else -1 */
 } mw_memory;
 
 struct mw_device_ops {

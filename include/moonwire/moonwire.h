@@ -41,12 +41,14 @@ extern "C" {
 #define MW_MAX_REGIONS 1048576            /* in an engine */
 #define MW_MAX_PEERS 16384                /* opened by an engine, and connected to it */
 #define MW_MAX_TRANSFERS 1048576          /* not yet released, in an engine */
+#define MW_MAX_LEASES 1048576             /* in an engine */
 #define MW_MAX_ENTRIES 268435456          /* in a request */
 #define MW_MAX_NOTIFICATION_BYTES 1048576 /* in a notification */
 
 typedef uint64_t mw_engine;
 typedef uint64_t mw_peer;
 typedef uint64_t mw_transfer;
+typedef uint64_t mw_lease;
 
 /* ---- The library ---------------------------------------------------------------------------- */
 
@@ -122,6 +124,16 @@ typedef struct mw_region {
     const char *location;
 } mw_region;
 
+/* Gives zeroed, resident memory that peers on this machine can map, which is the fastest way to
+ * move it. For that, register it whole: a region that is only part of it is copied like any other.
+ * From 2 MiB up it is aligned to 2 MiB, and on huge pages where the system gives them. `location`
+ * is "cpu:N" for a NUMA node, or NULL for the calling thread's. Each allocation holds a
+ * descriptor, is absent from forked children, and ends with its engine at the latest. */
+mw_status mw_allocate(mw_engine engine, uint64_t bytes, const char *location, void **memory);
+
+/* MW_ERR_BUSY: some of it is still registered. */
+mw_status mw_deallocate(mw_engine engine, void *memory);
+
 /* Makes memory usable in transfers, at once, also for peers that are already connected. Ranges
  * may repeat and overlap: a byte has the widest access of the regions that hold it, and an entry
  * may run across regions that touch. The batch form registers all or nothing. The memory must
@@ -171,6 +183,21 @@ typedef struct mw_peer_info {
 
 /* Reports what is known, without contacting the peer. */
 mw_status mw_peer_query(mw_engine engine, mw_peer peer, mw_peer_info *info);
+
+/* One way of reaching a peer. Fields may be added at the end. */
+typedef struct mw_path {
+    const char *transport;
+    const char *method;  /* within the transport, such as "mapping"; "" if it has only one */
+    const char *carries; /* which transfers it is for */
+    int in_use;
+    const char *reason; /* why not, if it is not in use */
+} mw_path;
+
+typedef void (*mw_path_visitor)(void *context, const mw_path *path);
+
+/* Calls `visit` on this thread for every path that this build has, best first. A row is valid
+ * during its call. */
+mw_status mw_peer_paths(mw_engine engine, mw_peer peer, mw_path_visitor visit, void *context);
 
 typedef struct mw_remote_region {
     uint64_t address;
@@ -267,6 +294,30 @@ mw_status mw_transfer_cancel(mw_engine engine, mw_transfer transfer);
 /* Frees the handle, cancelling the transfer first if it still runs. */
 mw_status mw_transfer_release(mw_engine engine, mw_transfer transfer);
 
+/* Sleeps until `*word`, which peers write on any transport, is `at_least` or more, and gives
+ * MW_OK; or gives MW_PENDING. It says nothing of other bytes: a writer finishes its data first, and
+ * then writes the word. The word is aligned, and its values only grow. */
+mw_status mw_wait_for_write(mw_engine engine, const uint64_t *word, uint64_t at_least,
+                            int64_t timeout_ms);
+
+/* ---- Leases --------------------------------------------------------------------------------- */
+
+/* Maps part of a peer's region for plain loads and, with MW_READ_WRITE, stores. The pointer stays
+ * valid until the lease is released, even if the peer dies. Until then the peer cannot finish
+ * unregistering the region or disconnecting us.
+ * MW_ERR_UNSUPPORTED: the path does not allow it, or the region is not a whole mw_allocate(). */
+mw_status mw_peer_map(mw_engine engine, mw_peer peer, uint64_t remote, uint64_t length,
+                      mw_access access, mw_lease *lease, void **pointer);
+
+/* As cheap as a few loads. MW_ERR_DISCONNECTED: release the lease, because the owner wants the
+ * memory back or has gone, or the connection was remade. */
+mw_status mw_lease_check(mw_engine engine, mw_lease lease);
+
+/* After storing through the lease, wakes the owner's mw_wait_for_write() calls. */
+mw_status mw_lease_signal(mw_engine engine, mw_lease lease);
+
+mw_status mw_lease_release(mw_engine engine, mw_lease lease);
+
 /* ---- Notifications -------------------------------------------------------------------------- */
 
 typedef struct mw_notification {
@@ -288,7 +339,9 @@ mw_status mw_notification_take(mw_engine engine, int64_t timeout_ms,
 typedef struct mw_counters {
     const char *peer;
     const char *transport;
-    int inbound; /* 0: our requests to the peer; 1: its requests to us */
+    /* 0: our requests to the peer. 1: its requests to us, less those that it served itself from a
+     * mapping. */
+    int inbound;
     uint64_t bytes_read;
     uint64_t bytes_written;
     uint64_t spans;         /* contiguous pieces moved, after merging and slicing */

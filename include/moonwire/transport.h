@@ -29,6 +29,7 @@ extern "C" {
 #define MW_TRANSPORT_VERSION 1
 
 #define MW_SLICE_MAX_SPANS 1024
+#define MW_MAX_METHODS 4
 #define MW_MAX_STREAMS 32 /* to one peer, numbered from 0 */
 
 typedef struct mw_core mw_core;   /* an engine, seen from inside */
@@ -45,6 +46,7 @@ typedef struct mw_slice {
     uint32_t count;
     uint64_t bytes;
     mw_entry *spans;
+    bool more;        /* others were waiting behind it when it was taken */
     bool refused;     /* set by the transport, which then fills in all of `verdicts` */
     int8_t *verdicts; /* an mw_status for each span */
 } mw_slice;
@@ -63,6 +65,8 @@ typedef struct mw_transport_host {
     /* A setting's value by its name; durations are in nanoseconds. */
     int64_t (*number_setting)(const mw_core *core, const char *name);
     const char *(*text_setting)(const mw_core *core, const char *name);
+    /* Whether the engine is being destroyed, which ends all waiting. */
+    bool (*is_closing)(const mw_core *core);
     /* Sets the message of the error that the running op is about to return. */
     void (*explain)(const char *message);
     /* Runs `job` on a helper thread, for set-up that blocks. `close` comes after all jobs. */
@@ -79,14 +83,17 @@ typedef struct mw_transport_host {
      * transport must call `take` again afterwards. `give_back`: a reset interrupted it. */
     void (*finish)(mw_route *route, mw_slice *slice);
     void (*give_back)(mw_route *route, mw_slice *slice);
-    /* Reports a broken link. The engine will reset it, and then retry or fail its transfers. */
+    /* Reports that `connect` has succeeded. */
+    void (*ready)(mw_route *route);
+    /* Reports a broken link, which the engine will reset. After MW_ERR_UNREACHABLE on a link that was up, it tries the
+     * same transport once more; after any other status it moves on to the next, if there is one. */
     void (*fail)(mw_route *route, mw_status status, const char *cause);
 
     /* Judges a peer's access to each span's `remote` and `length`, which are addresses of ours.
      * Fills in `verdicts` and returns the number refused. A verdict holds until `fence`. */
     uint32_t (*admit)(mw_visit *visit, mw_op op, const mw_entry *spans, uint32_t count,
                       int8_t *verdicts);
-    /* Adds a served request to the counters. */
+    /* Reports a request as served, for the counters and for those who wait for a write. */
     void (*count)(mw_visit *visit, mw_op op, uint64_t bytes, uint32_t spans, uint32_t refused);
 } mw_transport_host;
 
@@ -94,7 +101,7 @@ typedef struct mw_transport_ops {
     size_t size;
     uint32_t version;
     const char *name;
-    int rank; /* of the transports that both ends have, the highest is used */
+    int rank; /* distinct; of the transports that both ends have, the highest that works is used */
 
     /* Optional. NULL if the transport can work on this machine, else why not (a static string). */
     const char *(*obstacle)(void);
@@ -104,7 +111,7 @@ typedef struct mw_transport_ops {
     void (*close)(void *transport);
 
     /* Optional; on the caller's thread; may block. `key` is whatever the transport wants back,
-     * such as its memory registration. `remove_memory` comes after `fence` has succeeded. */
+     * such as its memory registration. `remove_memory` comes after `fence` and `drain`. */
     mw_status (*add_memory)(void *transport, const mw_memory *memory, void **key);
     void (*remove_memory)(void *transport, void *key);
 
@@ -112,6 +119,9 @@ typedef struct mw_transport_ops {
      * `link_create` runs on the control thread. `link_destroy` follows a reset, and may block. */
     mw_status (*link_create)(void *transport, mw_route *route, void **link);
     void (*link_destroy)(void *link);
+    /* Optional; control thread. Finds out whether the link can work, and then reports `ready` or
+     * `fail`. No slice is handed out before. */
+    void (*connect)(void *link);
     /* Control thread. Hands over a non-blocking socket that `dial` asked for. */
     void (*adopt)(void *link, uint32_t stream, int fd);
     /* Any thread; brief. There are slices to take. With a `waiter`, the transport may also work on
@@ -126,12 +136,31 @@ typedef struct mw_transport_ops {
 
     /* The target's side; control thread. `accept` hands over a stream that a peer dialled, even
      * if it fails; `*served` is NULL at first and is the transport's to set. When `retire`
-     * returns, nothing that the peer sent over those streams can land any more. */
+     * returns, nothing that the peer sent can land any more, but for what `drain` waits for. */
     mw_status (*accept)(void *transport, mw_visit *visit, void **served, uint32_t stream, int fd);
     void (*retire)(void *served);
     /* Caller's thread; may block. Returns MW_OK once no access that `admit` would now refuse is
      * under way, or MW_ERR_BUSY if that cannot be assured by the deadline. */
     mw_status (*fence)(void *transport, int64_t deadline_ns);
+
+    /* The rest is optional, and for transports that let peers into our memory by themselves. */
+
+    /* Caller's thread. Shuts peers out of one region, or with a NULL key shuts out the retired
+     * peers, and waits until they have left. Returns MW_OK or MW_ERR_BUSY. */
+    mw_status (*drain)(void *transport, void *key, int64_t deadline_ns);
+    /* Two zeroed words that such peers can reach, for the engine to keep its count of waiters in
+     * and to sleep on. The peers ring them after a write, as the engine does. */
+    void *(*arrival_bell)(void *transport);
+    /* Caller's thread; `map` may block. A lease keeps its memory mapped, whatever happens to the
+     * link. `lease_holds` turns false when the owner wants it back or has gone. */
+    mw_status (*map)(void *link, const mw_entry *range, mw_access access, int64_t deadline_ns,
+                     void **lease, void **pointer);
+    bool (*lease_holds)(void *lease);
+    void (*lease_signal)(void *lease);
+    void (*unmap)(void *lease);
+    /* Any thread. For a transport with several methods: fills in `method`, `carries`, `in_use` and
+     * `reason` (static strings) for each, best first, and returns how many. */
+    size_t (*methods)(void *link, mw_path paths[MW_MAX_METHODS]);
 } mw_transport_ops;
 
 #ifdef __cplusplus

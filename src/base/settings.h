@@ -20,6 +20,8 @@ typedef struct mw_settings {
     int64_t notification_memory;
     int64_t spin;
     int64_t force_tcp;
+    int64_t shm_direct;
+    int64_t shm_threads;
     int64_t tcp_threads;
     int64_t tcp_connections;
     int64_t tcp_frame_size;

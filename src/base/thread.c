@@ -11,6 +11,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+enum { IN_PROCESS = FUTEX_PRIVATE_FLAG, ACROSS_PROCESSES = 0 };
+
 mw_status mw_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
 {
     sigset_t all;
@@ -37,25 +39,26 @@ unsigned mw_cpu_count(void)
     return online > 0 ? (unsigned)online : 1;
 }
 
-bool mw_futex_wait(atomic_uint *word, unsigned expected, int64_t deadline)
+/* Sleeps while `*word` is `expected`. May return early; false means that the deadline passed. */
+static bool futex_wait(atomic_uint *word, int scope, unsigned expected, int64_t deadline)
 {
     if (deadline != MW_NEVER && mw_now() >= deadline)
         return false;
     struct timespec until = {.tv_sec = deadline / MW_SECOND, .tv_nsec = deadline % MW_SECOND};
-    long result = syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, expected,
+    long result = syscall(SYS_futex, word, FUTEX_WAIT_BITSET | scope, expected,
                           deadline == MW_NEVER ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);
     return result == 0 || errno != ETIMEDOUT;
 }
 
-void mw_futex_wake_all(atomic_uint *word)
+static void futex_wake_all(atomic_uint *word, int scope)
 {
-    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+    syscall(SYS_futex, word, FUTEX_WAKE | scope, INT_MAX, NULL, NULL, 0);
 }
 
 void mw_latch_raise(mw_latch *latch)
 {
     if (atomic_exchange(&latch->state, MW_LATCH_RAISED) == MW_LATCH_AWAITED)
-        mw_futex_wake_all(&latch->state);
+        futex_wake_all(&latch->state, IN_PROCESS);
 }
 
 bool mw_latch_wait(mw_latch *latch, int64_t deadline)
@@ -63,7 +66,7 @@ bool mw_latch_wait(mw_latch *latch, int64_t deadline)
     while (!mw_latch_raised(latch)) {
         unsigned down = MW_LATCH_DOWN;
         atomic_compare_exchange_strong(&latch->state, &down, MW_LATCH_AWAITED);
-        if (!mw_futex_wait(&latch->state, MW_LATCH_AWAITED, deadline))
+        if (!futex_wait(&latch->state, IN_PROCESS, MW_LATCH_AWAITED, deadline))
             return mw_latch_raised(latch);
     }
     return true;
@@ -74,7 +77,7 @@ void mw_bell_ring(mw_bell *bell)
     if (atomic_load(&bell->listeners) == 0)
         return;
     atomic_fetch_add(&bell->rings, 1);
-    mw_futex_wake_all(&bell->rings);
+    futex_wake_all(&bell->rings, ACROSS_PROCESSES);
 }
 
 bool mw_bell_await(mw_bell *bell, bool (*holds)(void *context), void *context, int64_t deadline)
@@ -85,7 +88,7 @@ bool mw_bell_await(mw_bell *bell, bool (*holds)(void *context), void *context, i
     do {
         rings = atomic_load(&bell->rings);
         held = holds(context);
-    } while (!held && mw_futex_wait(&bell->rings, rings, deadline));
+    } while (!held && futex_wait(&bell->rings, ACROSS_PROCESSES, rings, deadline));
     atomic_fetch_sub(&bell->listeners, 1);
     return held;
 }

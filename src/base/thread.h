@@ -16,10 +16,6 @@ mw_status mw_thread_start(pthread_t *thread, const char *name, void *(*run)(void
 /* How many processors this process may run on. */
 unsigned mw_cpu_count(void);
 
-/* Sleeps while `*word` is `expected`. May return early; false means that the deadline passed. */
-bool mw_futex_wait(atomic_uint *word, unsigned expected, int64_t deadline);
-void mw_futex_wake_all(atomic_uint *word);
-
 /* A one-time event. Raising it costs a system call only if somebody sleeps on it. */
 typedef struct mw_latch {
     atomic_uint state;
@@ -43,7 +39,7 @@ bool mw_latch_wait(mw_latch *latch, int64_t deadline);
 
 /* A recurring event, for conditions that no one lock guards. Ringing costs one load unless
  * somebody listens. The condition must be published by a sequentially consistent store, or under
- * a lock that `holds` takes too. */
+ * a lock that `holds` takes too. It may lie in memory that processes share. */
 typedef struct mw_bell {
     atomic_uint rings;
     atomic_uint listeners;

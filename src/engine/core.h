@@ -13,6 +13,7 @@
 #include "base/settings.h"
 #include "base/thread.h"
 #include "base/workers.h"
+#include "engine/allocator.h"
 #include "engine/guest.h"
 #include "engine/inbox.h"
 #include "engine/listener.h"
@@ -31,8 +32,13 @@ struct mw_core {
     mw_loop *control;
     mw_transport transports[MW_MAX_TRANSPORTS]; /* best first */
     unsigned transport_count;
+    bool one_transport;     /* it was asked for by name */
+    mw_bell *write_arrived; /* a transport's, if peers must ring it themselves; else `own_bell` */
+    mw_bell own_bell;
 
     mw_regions regions;
+    mw_allocations allocations;
+    mw_handle_pool leases;
     mw_workers workers;
     mw_inbox inbox;
 

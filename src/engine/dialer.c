@@ -70,6 +70,8 @@ static void on_welcome(mw_channel *channel, const mw_message *message)
     if (!accepted(channel->owner, message, MW_MESSAGE_WELCOME))
         return;
     channel->handler = &connected;
+    mw_session *session = &((mw_peer_state *)channel->owner)->session;
+    session->attempt_deadline = session->connect_deadline;
     mw_session_welcomed(channel->owner, message);
 }
 
@@ -192,6 +194,10 @@ void mw_dialer_check_deadline(mw_peer_state *peer, int64_t now)
         return;
     if (session->resolving)
         mw_session_fail(peer, MW_ERR_ADDRESS, MW_RECOVER_NEVER, "looking up its name timed out");
+    else if (session->welcomed)
+        mw_session_fail(peer, MW_ERR_UNREACHABLE, MW_RECOVER_NEVER,
+                        "setting up %s took longer than MOONWIRE_CONNECT_TIMEOUT",
+                        peer->route->transport->ops.name);
     else
         attempt_failed(peer, MW_ERR_UNREACHABLE, "no answer within MOONWIRE_CONNECT_TIMEOUT");
 }

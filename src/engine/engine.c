@@ -4,6 +4,7 @@
 #include "base/socket.h"
 #include "engine/batch.h"
 #include "engine/core.h"
+#include "engine/leases.h"
 #include "engine/peer.h"
 #include "engine/sized.h"
 
@@ -83,7 +84,10 @@ static mw_core *allocate_core(void)
     atomic_init(&core->event_fd, -1);
     pthread_mutex_init(&core->peer_table_lock, NULL);
     mw_buckets_init(&core->peers_by_name);
+    core->write_arrived = &core->own_bell;
     mw_regions_init(&core->regions);
+    mw_allocations_init(&core->allocations);
+    mw_leases_init(core);
     mw_workers_init(&core->workers);
     mw_inbox_init(&core->inbox);
     mw_listener_init(&core->listener);
@@ -102,6 +106,7 @@ static void stop_serving(void *argument)
 static void free_core(mw_core *core)
 {
     mw_workers_stop(&core->workers);
+    mw_leases_destroy(core);
     mw_batches_destroy(core);
     mw_peers_destroy(core);
     mw_loop_destroy(core->control);
@@ -109,6 +114,7 @@ static void free_core(mw_core *core)
     mw_regions_fence(core, MW_NEVER);
     mw_regions_destroy(core);
     mw_transports_close(core);
+    mw_allocations_destroy(&core->allocations);
     mw_workers_destroy(&core->workers);
     mw_inbox_destroy(&core->inbox);
     pthread_mutex_destroy(&core->peer_table_lock);
@@ -185,6 +191,7 @@ mw_status mw_engine_destroy(mw_engine engine)
     mw_loop_call(core->control, stop_serving, core);
     mw_peers_shut_down(core);
     mw_bell_ring(&core->inbox.arrived);
+    mw_bell_ring(core->write_arrived);
     mw_core_signal(core);
     mw_core_leave(core, MW_OK);
     mw_latch_wait(&core->unused, MW_NEVER);

@@ -251,7 +251,9 @@ void mw_visit_count(mw_visit *visit, mw_op op, uint64_t bytes, uint32_t spans, u
 {
     atomic_fetch_add_explicit(op == MW_READ ? &visit->bytes_read : &visit->bytes_written, bytes,
                               memory_order_relaxed);
-    atomic_fetch_add_explicit(&visit->spans, spans - refused, memory_order_relaxed);
+    atomic_fetch_add(&visit->spans, spans - refused); /* also orders the data before the ring */
+    if (op == MW_WRITE)
+        mw_bell_ring(visit->guest->core->write_arrived);
     if (refused > 0)
         atomic_fetch_add_explicit(&visit->spans_refused, refused, memory_order_relaxed);
 }

@@ -261,7 +261,8 @@ static mw_status disconnect(mw_core *core, const char *name, int64_t deadline)
     if (!order.found)
         return mw_fail(MW_ERR_NOT_FOUND,
                        "no peer is known as %s; mw_engine_counters() lists those that are", name);
-    return mw_regions_fence(core, deadline);
+    status = mw_regions_fence(core, deadline);
+    return status == MW_OK ? mw_regions_drain(core, NULL, deadline) : status;
 }
 
 mw_status mw_disconnect(mw_engine engine, const char *name, int64_t timeout_ms)

@@ -17,7 +17,12 @@ struct mw_route {
     mw_peer_state *peer;
     const mw_transport *transport;
     void *link;           /* the transport's; NULL until the route is first chosen */
-    mw_counters counters; /* under the peer's lock */
+
+    /* Under the peer's lock. */
+    mw_counters counters;
+    bool offered;                /* by the peer, in its last greeting */
+    bool broke_last_time;        /* with work waiting, and it has finished no slice since */
+    char refusal[MW_CAUSE_SIZE]; /* why it is passed over in this session, or "" */
 };
 
 typedef enum mw_link_state {
@@ -56,6 +61,7 @@ typedef struct mw_session {
     int64_t asking_since;   /* 0 while no errand waits for its answer */
     uint64_t unanswered;
     bool was_up;
+    bool welcomed; /* on this connection */
     uint64_t ticket;
     uint64_t epoch;
     uint64_t last_sequence;

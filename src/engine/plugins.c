@@ -5,7 +5,7 @@
 #include "engine/guest.h"
 #include "engine/peer.h"
 #include "engine/queue.h"
-#include "engine/session.h"
+#include "engine/routing.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,6 +18,11 @@ static int64_t number_setting(const mw_core *core, const char *name)
 static const char *text_setting(const mw_core *core, const char *name)
 {
     return mw_settings_text(&core->settings, name);
+}
+
+static bool is_closing(const mw_core *core)
+{
+    return atomic_load(&core->closing);
 }
 
 static void explain(const char *message)
@@ -34,6 +39,7 @@ static const mw_transport_host host = {
     .size = sizeof host,
     .number_setting = number_setting,
     .text_setting = text_setting,
+    .is_closing = is_closing,
     .explain = explain,
     .offload = offload,
     .dial = mw_route_dial,
@@ -41,6 +47,7 @@ static const mw_transport_host host = {
     .take = mw_route_take,
     .finish = mw_route_finish,
     .give_back = mw_route_give_back,
+    .ready = mw_route_ready,
     .fail = mw_route_fail,
     .admit = mw_visit_admit,
     .count = mw_visit_count,
@@ -66,6 +73,8 @@ static mw_status open_transport(mw_core *core, const mw_transport_ops *ops)
     if (status != MW_OK)
         return mw_fail(status, "cannot start transport %s: %s", ops->name, mw_last_error());
 
+    if (transport.ops.arrival_bell)
+        core->write_arrived = transport.ops.arrival_bell(transport.state);
     unsigned place = core->transport_count++;
     for (; place > 0 && core->transports[place - 1].ops.rank < ops->rank; place--)
         core->transports[place] = core->transports[place - 1];
@@ -93,15 +102,16 @@ mw_status mw_transports_open(mw_core *core, const char *protocol)
                        protocol);
     if (core->settings.force_tcp)
         protocol = "tcp";
-    if (strcmp(protocol, "auto") != 0)
+    core->one_transport = strcmp(protocol, "auto") != 0;
+    if (core->one_transport)
         return open_by_name(core, protocol);
 
     for (const mw_transport_ops *const *ops = mw_builtin_transports; *ops; ops++) {
         mw_status status = open_transport(core, *ops);
-        if (status == MW_ERR_UNSUPPORTED)
-            mw_core_log(core, MW_LOG_INFO, "%s", mw_last_error());
-        else if (status != MW_OK)
+        if (status != MW_OK && status != MW_ERR_UNSUPPORTED)
             return status;
+        if (status != MW_OK)
+            mw_core_log(core, MW_LOG_INFO, "%s", mw_last_error());
     }
     return MW_OK;
 }
@@ -112,16 +122,22 @@ void mw_transports_close(mw_core *core)
         core->transports[i].ops.close(core->transports[i].state);
 }
 
+mw_status mw_location_index(const char *location, int *index)
+{
+    const char *colon = strchr(location, ':');
+    size_t digits = colon ? strspn(colon + 1, "0123456789") : 0;
+    if (colon && (digits == 0 || digits > 4 || colon[1 + digits] != '\0'))
+        return mw_fail(MW_ERR_INVALID, "bad location \"%.32s\"; write it like cpu:0", location);
+    *index = colon ? (int)strtol(colon + 1, NULL, 10) : -1;
+    return MW_OK;
+}
+
 static mw_status identify_as(const char *location, mw_memory *memory)
 {
+    mw_status status = mw_location_index(location, &memory->index);
+    if (status != MW_OK)
+        return status;
     size_t name_length = strcspn(location, ":");
-    if (location[name_length] == ':') {
-        const char *index = location + name_length + 1;
-        size_t digits = strspn(index, "0123456789");
-        if (digits == 0 || digits > 4 || index[digits] != '\0')
-            return mw_fail(MW_ERR_INVALID, "bad location \"%.32s\"; write it like cpu:0", location);
-        memory->index = (int)strtol(index, NULL, 10);
-    }
     for (const mw_device_ops *const *device = mw_builtin_devices; *device; device++) {
         if (strlen((*device)->name) != name_length ||
             strncmp((*device)->name, location, name_length) != 0)

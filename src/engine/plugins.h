@@ -22,6 +22,9 @@ const char *mw_transport_obstacle(const mw_transport_ops *ops);
 mw_status mw_transports_open(mw_core *core, const char *protocol);
 void mw_transports_close(mw_core *core);
 
+/* The number after the colon, or -1. */
+mw_status mw_location_index(const char *location, int *index);
+
 /* Finds the device that the range belongs to, or checks the one that `location` names. */
 mw_status mw_devices_identify(const char *location, mw_memory *memory);
 void mw_memory_location(const mw_memory *memory, char location[MW_LABEL_SIZE]);

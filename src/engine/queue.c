@@ -220,6 +220,8 @@ mw_slice *mw_route_take(mw_route *route, mw_traffic traffic, uint32_t max_spans,
     mw_peer_lock(peer);
     while (!cut && peer->state == MW_LINK_UP && peer->route == route && !mw_list_empty(ready))
         cut = next_cut(mw_container_of(ready->next, mw_batch, in_queue), max_spans, max_bytes);
+    if (cut)
+        cut->slice.more = !mw_list_empty(ready);
     mw_peer_unlock(peer);
     return cut ? &cut->slice : NULL;
 }
@@ -266,6 +268,7 @@ void mw_route_finish(mw_route *route, mw_slice *slice)
     mw_batch *batch = cut->batch;
     mw_peer_lock(route->peer);
     batch->reconnects = 0;
+    route->broke_last_time = false;
     if (slice->refused && cut->merged) {
         /* A good entry may have been refused for its neighbour's sake. */
         cut->may_merge = false;

@@ -19,6 +19,7 @@ static void free_registration(mw_core *core, mw_registration *region, unsigned t
         if (transport->ops.remove_memory)
             transport->ops.remove_memory(transport->state, region->keys[i]);
     }
+    mw_allocations_forget(&core->allocations, &region->memory);
     free(region);
 }
 
@@ -92,6 +93,7 @@ static mw_status create_registration(mw_core *core, const mw_region *wanted,
     if (!region)
         return mw_fail_no_memory("its record");
     region->memory = memory;
+    mw_allocations_recognise(&core->allocations, &region->memory);
     region->start = (uintptr_t)memory.address;
     region->end = region->start + memory.length;
 
@@ -249,6 +251,40 @@ mw_status mw_regions_fence(mw_core *core, int64_t deadline)
     return result;
 }
 
+mw_status mw_regions_drain(mw_core *core, const mw_registration *region, int64_t deadline)
+{
+    mw_status result = MW_OK;
+    for (unsigned i = 0; i < core->transport_count; i++) {
+        const mw_transport *transport = &core->transports[i];
+        void *key = region ? region->keys[i] : NULL;
+        if (transport->ops.drain && (key || !region) &&
+            transport->ops.drain(transport->state, key, deadline) != MW_OK)
+            result = MW_ERR_BUSY;
+    }
+    return result;
+}
+
+static mw_status drain_all(mw_core *core, const mw_region_tree *leaving, int64_t deadline)
+{
+    mw_status result = MW_OK;
+    for (const mw_registration *region = mw_region_tree_after(leaving, 0, 0); region;
+         region = mw_region_tree_after(leaving, region->start, region->serial)) {
+        if (mw_regions_drain(core, region, deadline) != MW_OK)
+            result = MW_ERR_BUSY;
+    }
+    return result;
+}
+
+/* Peers are shut out of every region before any is waited for. */
+static mw_status await_users(mw_core *core, const mw_region_tree *leaving, int64_t deadline)
+{
+    mw_status drained = drain_all(core, leaving, 0);
+    mw_status status = mw_regions_fence(core, deadline);
+    if (status == MW_OK && drained != MW_OK)
+        status = drain_all(core, leaving, deadline);
+    return status == MW_OK ? await_own_transfers(core, leaving, deadline) : status;
+}
+
 static mw_status unregister_regions(mw_core *core, const mw_region *wanted, size_t count,
                                     int64_t deadline)
 {
@@ -262,10 +298,7 @@ static mw_status unregister_regions(mw_core *core, const mw_region *wanted, size
     if (status != MW_OK || count == 0)
         return status;
 
-    status = mw_regions_fence(core, deadline);
-    if (status == MW_OK)
-        status = await_own_transfers(core, &leaving, deadline);
-
+    status = await_users(core, &leaving, deadline);
     mw_write_lock(&regions->lock);
     if (status == MW_OK) {
         regions->count -= count;

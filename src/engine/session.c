@@ -5,6 +5,7 @@
 #include "engine/dialer.h"
 #include "engine/errands.h"
 #include "engine/queue.h"
+#include "engine/routing.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -14,7 +15,7 @@
 
 /* ---- Breaking ------------------------------------------------------------------------------- */
 
-static void mark_broken(mw_peer_state *peer, mw_status status, mw_recovery recovery,
+void mw_session_break(mw_peer_state *peer, mw_status status, mw_recovery recovery,
                         const char *cause)
 {
     if (peer->state != MW_LINK_UP && peer->state != MW_LINK_CONNECTING)
@@ -35,17 +36,7 @@ void mw_session_fail(mw_peer_state *peer, mw_status status, mw_recovery recovery
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
     mw_peer_lock(peer);
-    mark_broken(peer, status, recovery, cause);
-    mw_peer_unlock(peer);
-}
-
-void mw_route_fail(mw_route *route, mw_status status, const char *cause)
-{
-    mw_peer_state *peer = route->peer;
-    mw_peer_lock(peer);
-    if (peer->state == MW_LINK_UP && peer->route == route)
-        mark_broken(peer, status,
-                    status == MW_ERR_UNREACHABLE ? MW_RECOVER_LIMITED : MW_RECOVER_NEVER, cause);
+    mw_session_break(peer, status, recovery, cause);
     mw_peer_unlock(peer);
 }
 
@@ -104,7 +95,7 @@ static void tear_down(mw_peer_state *peer)
     bool surprising = had_work && peer->session.was_up && peer->fault.status != MW_ERR_CANCELLED;
     mw_core_log(peer->core, surprising ? MW_LOG_INFO : MW_LOG_DEBUG, "lost peer %s: %s", peer->name,
                 peer->fault.cause);
-    peer->session.was_up = false;
+    peer->session.was_up = peer->session.welcomed = false;
 }
 
 void mw_session_end(mw_peer_state *peer, mw_status status, const char *cause, bool forever)
@@ -112,7 +103,7 @@ void mw_session_end(mw_peer_state *peer, mw_status status, const char *cause, bo
     mw_peer_lock(peer);
     peer->closed |= forever;
     mw_queue_stop_all(peer, status, cause);
-    mark_broken(peer, status, MW_RECOVER_ALWAYS, cause);
+    mw_session_break(peer, status, MW_RECOVER_ALWAYS, cause);
     bool broken = peer->state == MW_LINK_BROKEN;
     mw_peer_unlock(peer);
     if (broken)
@@ -120,34 +111,6 @@ void mw_session_end(mw_peer_state *peer, mw_status status, const char *cause, bo
 }
 
 /* ---- Coming up ------------------------------------------------------------------------------ */
-
-static bool list_has(const char *list, const char *word)
-{
-    for (size_t length = strlen(word); *list; list += *list == ',') {
-        size_t item_length = strcspn(list, ",");
-        if (item_length == length && strncmp(list, word, length) == 0)
-            return true;
-        list += item_length;
-    }
-    return false;
-}
-
-static mw_status choose_route(mw_peer_state *peer, const char *offered, mw_route **chosen)
-{
-    for (unsigned i = 0; i < peer->core->transport_count; i++) {
-        mw_route *route = &peer->routes[i];
-        const mw_transport *transport = route->transport;
-        if (!list_has(offered, transport->ops.name))
-            continue;
-        *chosen = route;
-        return route->link ? MW_OK
-                           : transport->ops.link_create(transport->state, route, &route->link);
-    }
-    return mw_fail(MW_ERR_UNSUPPORTED,
-                   "it offers only %s, which this engine does not use; give both ends the same "
-                   "protocol, or auto",
-                   offered);
-}
 
 /* Decides which of the waiting batches may go to the engine that answered. */
 static void sift_batches(mw_peer_state *peer, const mw_message *welcome)
@@ -179,37 +142,13 @@ static void sift_batches(mw_peer_state *peer, const mw_message *welcome)
 void mw_session_welcomed(mw_peer_state *peer, const mw_message *welcome)
 {
     peer->session.ticket = welcome->ticket;
-    mw_route *route = NULL;
-    mw_status status = choose_route(peer, welcome->transports, &route);
-
+    peer->session.welcomed = true;
     mw_peer_lock(peer);
     sift_batches(peer, welcome);
     peer->incarnation = welcome->incarnation;
     mw_copy_text(peer->own_name, sizeof peer->own_name, welcome->text);
-    if (status != MW_OK) {
-        mark_broken(peer, status, MW_RECOVER_NEVER, mw_last_error());
-    } else if (peer->state == MW_LINK_CONNECTING) {
-        peer->state = MW_LINK_UP;
-        peer->route = route;
-        peer->busy_since = mw_now();
-        peer->session.was_up = true;
-        peer->chore_wanted = true;
-        route->counters.connects++;
-    }
     mw_peer_unlock(peer);
-}
-
-bool mw_route_dial(mw_route *route, uint32_t stream)
-{
-    mw_peer_state *peer = route->peer;
-    mw_peer_lock(peer);
-    bool up = peer->state == MW_LINK_UP && peer->route == route;
-    if (up) {
-        peer->streams_wanted |= UINT32_C(1) << stream;
-        peer->chore_wanted = true;
-    }
-    mw_peer_unlock(peer);
-    return up;
+    mw_routing_choose(peer, welcome);
 }
 
 /* ---- Routine -------------------------------------------------------------------------------- */
@@ -222,7 +161,7 @@ static void keep_link_busy(mw_peer_state *peer)
     mw_errands_send(peer);
     bool waiting[MW_TRAFFIC_KINDS];
     for (int traffic = 0; traffic < MW_TRAFFIC_KINDS; traffic++)
-        waiting[traffic] = !mw_list_empty(&peer->ready[traffic]);
+        waiting[traffic] = peer->state == MW_LINK_UP && !mw_list_empty(&peer->ready[traffic]);
     mw_peer_unlock(peer);
 
     for (uint32_t stream = 0; stream < MW_MAX_STREAMS; stream++) {
@@ -255,13 +194,15 @@ static void run_chore(mw_task *task)
     if (connect)
         peer->state = MW_LINK_CONNECTING;
     bool up = peer->state == MW_LINK_UP;
+    bool joining = peer->state == MW_LINK_CONNECTING && peer->session.welcomed;
+    peer->session.was_up |= up;
     if (peer->watched)
         mw_ticker_start(peer->core->control, &peer->session.ticker);
     mw_peer_unlock(peer);
 
     if (connect)
         mw_dialer_connect(peer);
-    else if (up)
+    else if (up || joining)
         keep_link_busy(peer);
 }
 
@@ -274,7 +215,7 @@ static void check_for_stall(mw_peer_state *peer, int64_t data_progress, int64_t 
     snprintf(cause, sizeof cause,
              "it made no progress for %g s; if it is only busy, raise MOONWIRE_STALL_TIMEOUT",
              mw_seconds(limit));
-    mark_broken(peer, MW_ERR_STALLED, MW_RECOVER_NEVER, cause);
+    mw_session_break(peer, MW_ERR_STALLED, MW_RECOVER_NEVER, cause);
 }
 
 static void on_tick(mw_ticker *ticker, int64_t now)
@@ -284,7 +225,7 @@ static void on_tick(mw_ticker *ticker, int64_t now)
 
     mw_peer_lock(peer);
     if (mw_queue_sound_alarms(peer, now))
-        mark_broken(peer, MW_ERR_CANCELLED, MW_RECOVER_ALWAYS, "a transfer had to be stopped");
+        mw_session_break(peer, MW_ERR_CANCELLED, MW_RECOVER_ALWAYS, "a transfer had to be stopped");
     if (peer->backlog[MW_TRAFFIC_SMALL] == 0 && peer->backlog[MW_TRAFFIC_BULK] == 0)
         peer->busy_since = 0;
     else if (peer->busy_since == 0)

@@ -24,8 +24,7 @@ void mw_session_fail(mw_peer_state *peer, mw_status status, mw_recovery recovery
 /* Control thread. The target has answered our greeting. */
 void mw_session_welcomed(mw_peer_state *peer, const mw_message *welcome);
 
-/* For mw_transport_host. */
-bool mw_route_dial(mw_route *route, uint32_t stream);
-void mw_route_fail(mw_route *route, mw_status status, const char *cause);
+/* Any thread, under the peer's lock. As mw_session_fail(). */
+void mw_session_break(mw_peer_state *peer, mw_status status, mw_recovery recovery, const char *cause);
 
 #endif

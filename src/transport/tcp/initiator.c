@@ -1,44 +1,24 @@
-/* Our requests to one peer. They travel on lanes: one connection for small transfers, so that
- * they never queue behind bulk, and a few for bulk. Each lane is dialled when first needed and
- * has an I/O thread, but any thread that holds its lock may work it. */
+/* Our requests to one peer. Each lane is a connection, dialled when first needed. */
 #include "base/error.h"
 #include "base/socket.h"
+#include "transport/lanes.h"
 #include "transport/tcp/stream.h"
 #include "transport/tcp/tcp.h"
 
-#include <pthread.h>
-#include <sched.h>
 #include <stdlib.h>
 
 /* Unanswered requests on one lane: a millisecond's worth at 64 Gb/s. */
 #define WINDOW_BYTES (8 * MW_MIB)
 #define WINDOW_SLICES 128
 
-/* Less than this is not worth waking another thread for. */
-#define SMALLEST_STRIPE (64 * MW_KIB)
-
-typedef enum lane_state { LANE_CLOSED, LANE_DIALING, LANE_OPEN, LANE_BROKEN } lane_state;
-
-typedef struct tcp_link tcp_link;
-
 typedef struct tcp_lane {
-    tcp_link *link;
-    mw_loop *loop;
+    mw_lane base;
     uint32_t stream;
-    mw_traffic traffic;
-    mw_task task;
-
-    atomic_bool wanted;   /* there may be slices to take */
-    atomic_bool attended; /* a waiter works the lane, so its I/O thread is left alone */
-    atomic_bool busy;
-    _Atomic int64_t last_progress;
-
-    pthread_mutex_t lock;
-    lane_state state;
+    uint64_t frame_bytes;
+    bool dialled; /* since the last reset */
     mw_watch watch;
     mw_slice *oldest, *newest; /* unanswered; the target replies in order */
     unsigned slice_count;
-    uint64_t slice_bytes;
     bool sending;   /* `newest` has not all gone out */
     bool receiving; /* the data for `oldest` is arriving */
     tcp_output output;
@@ -46,33 +26,25 @@ typedef struct tcp_lane {
     tcp_input *input;
 } tcp_lane;
 
-struct tcp_link {
-    tcp_transport *tcp;
-    mw_route *route;
-    unsigned lane_count;
-    tcp_lane lanes[]; /* the small one, then the bulk ones */
-};
-
-static void note_progress(tcp_lane *lane, bool busy)
-{
-    atomic_store_explicit(&lane->last_progress, mw_now(), memory_order_relaxed);
-    atomic_store_explicit(&lane->busy, busy, memory_order_release);
-}
+typedef struct tcp_link {
+    mw_lanes set;
+    tcp_lane lanes[];
+} tcp_link;
 
 static void close_socket(tcp_lane *lane)
 {
     int fd = lane->watch.fd;
     if (fd < 0)
         return;
-    mw_loop_unwatch(lane->loop, &lane->watch);
+    mw_loop_unwatch(lane->base.loop, &lane->watch);
     mw_socket_abort(fd);
 }
 
 static void break_lane(tcp_lane *lane, mw_status status, const char *cause)
 {
     close_socket(lane);
-    lane->state = LANE_BROKEN;
-    lane->link->tcp->host->fail(lane->link->route, status, cause);
+    lane->base.open = false;
+    lane->base.set->host->fail(lane->base.set->route, status, cause);
 }
 
 static bool succeeded(tcp_lane *lane, tcp_result result)
@@ -137,7 +109,7 @@ static mw_slice *pop_oldest(tcp_lane *lane)
     mw_slice *slice = lane->oldest;
     lane->oldest = slice->next;
     lane->slice_count--;
-    lane->slice_bytes -= slice->bytes;
+    lane->base.unanswered_bytes -= slice->bytes;
     return slice;
 }
 
@@ -146,10 +118,9 @@ static bool read_data(tcp_lane *lane)
     if (!succeeded(lane, tcp_receive(lane->watch.fd, lane->input, &lane->incoming)))
         return false;
     lane->receiving = false;
-    if (lane->slice_count == WINDOW_SLICES || lane->traffic == MW_TRAFFIC_BULK ||
-        lane->oldest->refused)
-        atomic_store(&lane->wanted, true);
-    lane->link->tcp->host->finish(lane->link->route, pop_oldest(lane));
+    if (lane->base.traffic == MW_TRAFFIC_BULK || lane->oldest->refused)
+        atomic_store(&lane->base.wanted, true);
+    lane->base.set->host->finish(lane->base.set->route, pop_oldest(lane));
     return lane->oldest || tcp_buffered(lane->input) > 0;
 }
 
@@ -160,51 +131,28 @@ static bool receive_replies(tcp_lane *lane)
     while (lane->receiving ? read_data(lane) : read_header(lane))
         continue;
     if (lane->input->heard)
-        note_progress(lane, lane->oldest != NULL);
+        mw_lane_note_progress(&lane->base, lane->oldest != NULL);
     return lane->input->heard;
 }
 
 /* ---- Requests ------------------------------------------------------------------------------- */
 
-/* A lane takes no more than its share of the backlog. Else the first to wake would take all of a
- * read, whose requests cost nothing to send, and leave the others idle. */
-static uint64_t room_in_window(const tcp_lane *lane)
-{
-    const tcp_transport *tcp = lane->link->tcp;
-    if (lane->slice_count == WINDOW_SLICES)
-        return 0;
-    if (lane->traffic == MW_TRAFFIC_SMALL)
-        return tcp->frame_bytes;
-    uint64_t share =
-        tcp->host->backlog(lane->link->route, lane->traffic) / tcp->bulk_connections + 1;
-    uint64_t window = MW_MIN(MW_MAX(share, SMALLEST_STRIPE), WINDOW_BYTES);
-    if (lane->slice_bytes >= window)
-        return 0;
-    return MW_MIN(MW_MAX(window - lane->slice_bytes, SMALLEST_STRIPE), tcp->frame_bytes);
-}
-
 static bool start_request(tcp_lane *lane)
 {
-    /* Cleared first, so that work that is queued from here on sets it again. */
-    if (!atomic_load(&lane->wanted) || !atomic_exchange(&lane->wanted, false))
+    if (lane->slice_count == WINDOW_SLICES)
         return false;
-    uint64_t room = room_in_window(lane);
-    mw_slice *slice = room == 0 ? NULL
-                                : lane->link->tcp->host->take(lane->link->route, lane->traffic,
-                                                              TCP_MAX_SPANS, room);
+    mw_slice *slice = mw_lane_take(&lane->base, lane->frame_bytes, WINDOW_BYTES);
     if (!slice)
         return false;
-    atomic_store(&lane->wanted, true);
-
     if (lane->oldest) {
         lane->newest->next = slice;
     } else {
         lane->oldest = slice;
-        note_progress(lane, true);
+        mw_lane_note_progress(&lane->base, true);
     }
     lane->newest = slice;
     lane->slice_count++;
-    lane->slice_bytes += slice->bytes;
+    lane->base.unanswered_bytes += slice->bytes;
     lane->output.head_bytes = tcp_request_encode(slice, lane->output.head);
     lane->output.payload = tcp_payload_of(slice->spans, slice->op == MW_WRITE ? slice->count : 0);
     lane->sending = true;
@@ -215,7 +163,7 @@ static bool start_request(tcp_lane *lane)
 static bool send_requests(tcp_lane *lane)
 {
     uint64_t sent = 0;
-    while (sent < lane->link->tcp->frame_bytes && (lane->sending || start_request(lane))) {
+    while (sent < lane->frame_bytes && (lane->sending || start_request(lane))) {
         if (!succeeded(lane, tcp_send(lane->watch.fd, &lane->output)))
             break;
         lane->sending = false;
@@ -226,120 +174,40 @@ static bool send_requests(tcp_lane *lane)
 
 /* ---- Working a lane ------------------------------------------------------------------------- */
 
-static void dial_if_needed(tcp_lane *lane)
+static bool take_turn(mw_lane *base, mw_turn turn)
 {
-    const mw_transport_host *host = lane->link->tcp->host;
-    if (host->backlog(lane->link->route, lane->traffic) > 0 &&
-        host->dial(lane->link->route, lane->stream)) {
-        lane->state = LANE_DIALING;
-        note_progress(lane, true);
+    tcp_lane *lane = mw_container_of(base, tcp_lane, base);
+    const mw_lanes *set = base->set;
+    if (!lane->dialled && set->host->backlog(set->route, base->traffic) > 0 &&
+        set->host->dial(set->route, lane->stream)) {
+        lane->dialled = true;
+        mw_lane_note_progress(base, true);
     }
-}
-
-/* Under the lock. Returns whether anything moved. */
-static bool take_turn(tcp_lane *lane, bool readable)
-{
-    if (lane->state == LANE_CLOSED)
-        dial_if_needed(lane);
-    bool moved = lane->state == LANE_OPEN && readable && receive_replies(lane);
-    if (lane->state == LANE_OPEN)
+    bool readable = turn == MW_TURN_EVENT || (turn == MW_TURN_POLL && lane->oldest);
+    bool moved = base->open && readable && receive_replies(lane);
+    if (base->open)
         moved |= send_requests(lane);
     return moved;
 }
 
-/* Under the lock. Has the I/O thread go on where a turn left off, unless a waiter will. An idle
- * lane keeps its events as they are, which saves system calls when waiters come and go. */
-static void hand_over(tcp_lane *lane)
+/* An idle lane keeps its events as they are, which saves system calls as waiters come and go. */
+static void hand_over(mw_lane *base)
 {
-    if (lane->state != LANE_OPEN)
-        return;
+    tcp_lane *lane = mw_container_of(base, tcp_lane, base);
     uint32_t events = EPOLLRDHUP;
-    if (!atomic_load(&lane->attended)) {
+    if (!atomic_load(&base->attended)) {
         events |= (lane->oldest ? EPOLLIN : lane->watch.events & EPOLLIN) |
                   (lane->sending ? EPOLLOUT : 0);
-        if (!lane->sending && atomic_load(&lane->wanted))
-            mw_loop_post(lane->loop, &lane->task);
+        if (!lane->sending && lane->slice_count < WINDOW_SLICES && atomic_load(&base->wanted))
+            mw_loop_post(base->loop, &base->task);
     }
-    mw_loop_rewatch(lane->loop, &lane->watch, events);
-}
-
-static void work_and_unlock(tcp_lane *lane, bool readable)
-{
-    take_turn(lane, readable);
-    hand_over(lane);
-    pthread_mutex_unlock(&lane->lock);
+    mw_loop_rewatch(base->loop, &lane->watch, events);
 }
 
 static void on_ready(mw_watch *watch, uint32_t events)
 {
-    tcp_lane *lane = mw_container_of(watch, tcp_lane, watch);
-    pthread_mutex_lock(&lane->lock);
-    work_and_unlock(lane, events != EPOLLOUT);
-}
-
-static void on_wanted(mw_task *task)
-{
-    tcp_lane *lane = mw_container_of(task, tcp_lane, task);
-    pthread_mutex_lock(&lane->lock);
-    work_and_unlock(lane, false);
-}
-
-/* Small requests go out from the calling thread if it can have the lane at once. */
-static void nudge(tcp_lane *lane)
-{
-    atomic_store(&lane->wanted, true);
-    if (lane->traffic == MW_TRAFFIC_SMALL && pthread_mutex_trylock(&lane->lock) == 0)
-        work_and_unlock(lane, false);
-    else if (!atomic_load(&lane->attended)) /* else the waiter sees `wanted`, if only on leaving */
-        mw_loop_post(lane->loop, &lane->task);
-}
-
-/* The waiter does the I/O thread's work, which saves waking that thread and being woken by it. */
-static void attend(tcp_lane *lane, const mw_waiter *waiter)
-{
-    int64_t spin = lane->link->tcp->spin;
-    atomic_store(&lane->wanted, true);
-    pthread_mutex_lock(&lane->lock);
-    take_turn(lane, false);
-    hand_over(lane);
-    int64_t last_moved = mw_now();
-    while (lane->state == LANE_OPEN && !waiter->satisfied(waiter)) {
-        bool moved = take_turn(lane, lane->oldest != NULL);
-        int64_t now = mw_now();
-        last_moved = moved ? now : last_moved;
-        if (now >= waiter->deadline_ns || now - last_moved > spin || waiter->satisfied(waiter))
-            break;
-        pthread_mutex_unlock(&lane->lock);
-        if (!moved)
-            sched_yield();
-        pthread_mutex_lock(&lane->lock);
-    }
-    atomic_store(&lane->attended, false);
-    if (atomic_load(&lane->wanted))
-        take_turn(lane, false);
-    hand_over(lane);
-    pthread_mutex_unlock(&lane->lock);
-}
-
-void tcp_drive(void *handle, mw_traffic traffic, const mw_waiter *waiter)
-{
-    tcp_link *link = handle;
-    tcp_lane *lanes = link->lanes;
-    uint64_t count = 1;
-    if (traffic == MW_TRAFFIC_BULK) {
-        uint64_t stripes = link->tcp->host->backlog(link->route, traffic) / SMALLEST_STRIPE + 1;
-        count = MW_MIN(stripes, link->lane_count - 1);
-        lanes++;
-    }
-    tcp_lane *claimed = NULL;
-    for (tcp_lane *lane = lanes; lane < lanes + count; lane++) {
-        if (waiter && !claimed && !atomic_exchange(&lane->attended, true))
-            claimed = lane;
-        else
-            nudge(lane);
-    }
-    if (claimed)
-        attend(claimed, waiter);
+    mw_lane_work(&mw_container_of(watch, tcp_lane, watch)->base,
+                 events == EPOLLOUT ? MW_TURN_TAKE : MW_TURN_EVENT);
 }
 
 /* ---- A link's life -------------------------------------------------------------------------- */
@@ -351,17 +219,14 @@ mw_status tcp_link_create(void *transport, mw_route *route, void **created)
     tcp_link *link = calloc(1, sizeof *link + lane_count * sizeof(tcp_lane));
     if (!link)
         return mw_fail_no_memory("a link");
-    *link = (tcp_link){.tcp = tcp, .route = route, .lane_count = lane_count};
+    link->set = (mw_lanes){take_turn, hand_over, tcp->host, route, tcp->spin};
     unsigned first_thread = tcp_first_thread(tcp);
     for (unsigned i = 0; i < lane_count; i++) {
         tcp_lane *lane = &link->lanes[i];
-        lane->link = link;
-        lane->loop = tcp->threads[(first_thread + i) % tcp->thread_count].loop;
+        mw_lanes_add(&link->set, &lane->base, tcp->threads[(first_thread + i) % tcp->thread_count].loop);
         lane->stream = i;
-        lane->traffic = i == 0 ? MW_TRAFFIC_SMALL : MW_TRAFFIC_BULK;
+        lane->frame_bytes = tcp->frame_bytes;
         lane->watch = (mw_watch){.ready = on_ready, .fd = -1};
-        mw_task_init(&lane->task, on_wanted);
-        pthread_mutex_init(&lane->lock, NULL);
     }
     *created = link;
     return MW_OK;
@@ -370,12 +235,10 @@ mw_status tcp_link_create(void *transport, mw_route *route, void **created)
 void tcp_link_destroy(void *handle)
 {
     tcp_link *link = handle;
-    for (unsigned i = 0; i < link->lane_count; i++) {
-        tcp_lane *lane = &link->lanes[i];
-        mw_loop_call(lane->loop, NULL, NULL); /* lets its last event and task pass */
-        pthread_mutex_destroy(&lane->lock);
-        free(lane->input);
-        free(lane->output.head);
+    mw_lanes_destroy(&link->set);
+    for (unsigned i = 0; i < link->set.count; i++) {
+        free(link->lanes[i].input);
+        free(link->lanes[i].output.head);
     }
     free(link);
 }
@@ -390,54 +253,38 @@ static mw_status open_lane(tcp_lane *lane, int fd)
         return mw_fail_no_memory("a connection");
     lane->input->start = lane->input->end = 0;
     lane->output.head_sent = 0;
-    return mw_loop_watch(lane->loop, &lane->watch, fd, EPOLLRDHUP);
+    return mw_loop_watch(lane->base.loop, &lane->watch, fd, EPOLLRDHUP);
 }
 
 void tcp_adopt(void *handle, uint32_t stream, int fd)
 {
     tcp_lane *lane = &((tcp_link *)handle)->lanes[stream];
-    pthread_mutex_lock(&lane->lock);
+    pthread_mutex_lock(&lane->base.lock);
     mw_status status = open_lane(lane, fd);
     if (status == MW_OK) {
-        lane->state = LANE_OPEN;
-        note_progress(lane, false);
-        atomic_store(&lane->wanted, true);
-        hand_over(lane);
+        lane->base.open = true;
+        mw_lane_note_progress(&lane->base, false);
+        atomic_store(&lane->base.wanted, true);
+        hand_over(&lane->base);
     } else {
         mw_socket_abort(fd);
         break_lane(lane, status, mw_last_error());
     }
-    pthread_mutex_unlock(&lane->lock);
+    pthread_mutex_unlock(&lane->base.lock);
 }
 
 void tcp_reset(void *handle)
 {
     tcp_link *link = handle;
-    for (unsigned i = 0; i < link->lane_count; i++) {
+    for (unsigned i = 0; i < link->set.count; i++) {
         tcp_lane *lane = &link->lanes[i];
-        pthread_mutex_lock(&lane->lock);
+        pthread_mutex_lock(&lane->base.lock);
         close_socket(lane);
         /* The kernel copies as it sends and receives, so without the socket nothing holds them. */
         while (lane->oldest)
-            link->tcp->host->give_back(link->route, pop_oldest(lane));
-        lane->state = LANE_CLOSED;
-        lane->sending = lane->receiving = false;
-        atomic_store(&lane->busy, false);
-        pthread_mutex_unlock(&lane->lock);
+            link->set.host->give_back(link->set.route, pop_oldest(lane));
+        lane->base.open = lane->dialled = lane->sending = lane->receiving = false;
+        atomic_store(&lane->base.busy, false);
+        pthread_mutex_unlock(&lane->base.lock);
     }
-}
-
-int64_t tcp_last_progress(void *handle)
-{
-    const tcp_link *link = handle;
-    int64_t stalest_busy = MW_NEVER;
-    int64_t latest = 0;
-    for (unsigned i = 0; i < link->lane_count; i++) {
-        bool busy = atomic_load(&link->lanes[i].busy);
-        int64_t progress = atomic_load(&link->lanes[i].last_progress);
-        latest = MW_MAX(latest, progress);
-        if (busy)
-            stalest_busy = MW_MIN(stalest_busy, progress);
-    }
-    return stalest_busy != MW_NEVER ? stalest_busy : latest;
 }

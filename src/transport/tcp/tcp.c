@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/thread.h"
+#include "transport/lanes.h"
 
 #include <stdlib.h>
 
@@ -66,9 +67,9 @@ const mw_transport_ops mw_transport_tcp = {
     .link_create = tcp_link_create,
     .link_destroy = tcp_link_destroy,
     .adopt = tcp_adopt,
-    .drive = tcp_drive,
+    .drive = mw_lanes_drive,
     .reset = tcp_reset,
-    .last_progress = tcp_last_progress,
+    .last_progress = mw_lanes_last_progress,
     .accept = tcp_accept,
     .retire = tcp_retire,
     .fence = tcp_fence,

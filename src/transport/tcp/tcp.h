@@ -37,9 +37,7 @@ static inline unsigned tcp_first_thread(tcp_transport *tcp)
 mw_status tcp_link_create(void *transport, mw_route *route, void **created);
 void tcp_link_destroy(void *handle);
 void tcp_adopt(void *handle, uint32_t stream, int fd);
-void tcp_drive(void *handle, mw_traffic traffic, const mw_waiter *waiter);
 void tcp_reset(void *handle);
-int64_t tcp_last_progress(void *handle);
 
 /* target.c */
 mw_status tcp_accept(void *transport, mw_visit *visit, void **served, uint32_t stream, int fd);

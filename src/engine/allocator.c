@@ -1,0 +1,206 @@
+#include "engine/allocator.h"
+
+#include "base/error.h"
+#include "base/shared_memory.h"
+#include "engine/core.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <linux/mempolicy.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Linux 6.1's MADV_COLLAPSE, which older headers lack and older kernels refuse. */
+enum { ADVICE_COLLAPSE = 25 };
+
+enum { MOST_NUMA_NODES = 1024, MASK_WORD_BITS = 8 * sizeof(unsigned long) };
+
+/* Lies in the `keys` of its node in the tree. */
+typedef struct allocation {
+    mw_mapping mapping;
+    size_t registrations;
+} allocation;
+
+static allocation *details_of(mw_registration *node)
+{
+    return (allocation *)node->keys;
+}
+
+void mw_allocations_init(mw_allocations *allocations)
+{
+    pthread_mutex_init(&allocations->lock, NULL);
+}
+
+static void free_allocation(mw_registration *node)
+{
+    mw_shared_unmap(&details_of(node)->mapping);
+    if (node->memory.share_fd >= 0)
+        close(node->memory.share_fd);
+    free(node);
+}
+
+void mw_allocations_destroy(mw_allocations *allocations)
+{
+    while (allocations->tree.root) {
+        mw_registration *node = allocations->tree.root;
+        mw_region_tree_remove(&allocations->tree, node);
+        free_allocation(node);
+    }
+    pthread_mutex_destroy(&allocations->lock);
+}
+
+static mw_registration *holder_of(const mw_allocations *allocations, const void *address)
+{
+    mw_registration *node = mw_region_tree_before(&allocations->tree, (uintptr_t)address, UINT64_MAX);
+    return node && (uintptr_t)address < node->end ? node : NULL;
+}
+
+void mw_allocations_recognise(mw_allocations *allocations, mw_memory *memory)
+{
+    memory->share_fd = -1;
+    pthread_mutex_lock(&allocations->lock);
+    mw_registration *node = holder_of(allocations, memory->address);
+    if (node) {
+        details_of(node)->registrations++;
+        if (memory->index < 0)
+            memory->index = node->memory.index;
+        if (memory->address == node->memory.address && memory->length == node->memory.length)
+            memory->share_fd = node->memory.share_fd;
+    }
+    pthread_mutex_unlock(&allocations->lock);
+}
+
+void mw_allocations_forget(mw_allocations *allocations, const mw_memory *memory)
+{
+    pthread_mutex_lock(&allocations->lock);
+    mw_registration *node = holder_of(allocations, memory->address);
+    if (node && details_of(node)->registrations > 0)
+        details_of(node)->registrations--;
+    pthread_mutex_unlock(&allocations->lock);
+}
+
+/* A preference, so that a full node spills over instead of summoning the OOM killer. */
+static mw_status place_on_node(const mw_mapping *mapping, int node)
+{
+    unsigned long mask[MOST_NUMA_NODES / MASK_WORD_BITS] = {0};
+    if (node < MOST_NUMA_NODES) {
+        mask[node / MASK_WORD_BITS] = 1UL << node % MASK_WORD_BITS;
+        /* Containers often forbid the call; the memory is usable all the same. */
+        if (syscall(SYS_mbind, mapping->address, mapping->bytes, MPOL_PREFERRED, mask,
+                    MOST_NUMA_NODES + 1, 0) == 0 ||
+            errno != EINVAL)
+            return MW_OK;
+    }
+    return mw_fail(MW_ERR_INVALID, "location cpu:%d: this machine has no such NUMA node", node);
+}
+
+static void touch_every(const mw_mapping *mapping, size_t step)
+{
+    for (size_t at = 0; at < mapping->bytes; at += step)
+        ((volatile char *)mapping->address)[at] = 0;
+}
+
+/* Most systems give shared memory no huge pages when it faults, but do when it is collapsed. That
+ * takes one small page in each. */
+static void make_resident(const mw_mapping *mapping)
+{
+    if (mapping->bytes >= MW_HUGE_PAGE) {
+        madvise(mapping->address, mapping->bytes, MADV_HUGEPAGE);
+        touch_every(mapping, MW_HUGE_PAGE);
+        if (madvise(mapping->address, mapping->bytes, ADVICE_COLLAPSE) == 0)
+            return;
+    }
+    touch_every(mapping, (size_t)sysconf(_SC_PAGESIZE));
+}
+
+static mw_status map_memory(mw_registration *node)
+{
+    mw_memory *memory = &node->memory;
+    mw_mapping *mapping = &details_of(node)->mapping;
+    size_t bytes = memory->length;
+    if (bytes >= MW_HUGE_PAGE) {
+        bytes = (bytes + MW_HUGE_PAGE - 1) / MW_HUGE_PAGE * MW_HUGE_PAGE;
+        memory->share_fd = mw_shared_create("moonwire-memory", bytes, true, mapping);
+    }
+    if (memory->share_fd < 0)
+        memory->share_fd = mw_shared_create("moonwire-memory", bytes, false, mapping);
+    if (memory->share_fd < 0)
+        return MW_ERR_SYSTEM;
+    mw_status status = memory->index < 0 ? MW_OK : place_on_node(mapping, memory->index);
+    if (status != MW_OK)
+        return status;
+    make_resident(mapping);
+    memory->address = mapping->address;
+    node->start = (uintptr_t)mapping->address;
+    node->end = node->start + mapping->bytes;
+    return MW_OK;
+}
+
+static mw_status parse_location(const char *location, int *numa_node)
+{
+    *numa_node = -1;
+    if (!location || !*location || strcmp(location, "*") == 0)
+        return MW_OK;
+    if (strcmp(location, "cpu") != 0 && strncmp(location, "cpu:", 4) != 0)
+        return mw_fail(MW_ERR_UNSUPPORTED, "cannot allocate at \"%.32s\"; use cpu or cpu:N", location);
+    return mw_location_index(location, numa_node);
+}
+
+static mw_status allocate(mw_allocations *allocations, uint64_t bytes, const char *location,
+                          void **memory)
+{
+    if (bytes == 0 || !memory)
+        return mw_fail(MW_ERR_INVALID, "bytes is 0, or memory is NULL");
+    /* The kernel would accept any size, and kill us while we touch it. */
+    if (bytes > (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE))
+        return mw_fail(MW_ERR_NO_MEMORY, "%" PRIu64 " bytes are more than this machine has", bytes);
+    mw_registration *node = calloc(1, sizeof *node + sizeof(allocation));
+    if (!node)
+        return mw_fail_no_memory("an allocation's record");
+    node->memory = (mw_memory){.length = bytes, .share_fd = -1};
+    mw_status status = parse_location(location, &node->memory.index);
+    if (status == MW_OK)
+        status = map_memory(node);
+    if (status != MW_OK) {
+        free_allocation(node);
+        return status;
+    }
+    *memory = node->memory.address;
+    pthread_mutex_lock(&allocations->lock);
+    mw_region_tree_insert(&allocations->tree, node);
+    pthread_mutex_unlock(&allocations->lock);
+    return MW_OK;
+}
+
+mw_status mw_allocate(mw_engine engine, uint64_t bytes, const char *location, void **memory)
+{
+    mw_core *core = mw_core_enter(engine);
+    if (!core)
+        return MW_ERR_HANDLE;
+    return mw_core_leave(core, allocate(&core->allocations, bytes, location, memory));
+}
+
+static mw_status deallocate(mw_allocations *allocations, void *memory)
+{
+    mw_status status = MW_OK;
+    pthread_mutex_lock(&allocations->lock);
+    mw_registration *node = holder_of(allocations, memory);
+    if (!node || node->memory.address != memory)
+        status = mw_fail(MW_ERR_NOT_FOUND, "%p did not come from this engine's mw_allocate", memory);
+    else if (details_of(node)->registrations > 0)
+        status = mw_fail(MW_ERR_BUSY, "the memory at %p is still registered; unregister it first", memory);
+    else
+        mw_region_tree_remove(&allocations->tree, node);
+    pthread_mutex_unlock(&allocations->lock);
+    if (status == MW_OK)
+        free_allocation(node);
+    return status;
+}
+
+mw_status mw_deallocate(mw_engine engine, void *memory)
+{
+    mw_core *core = mw_core_enter(engine);
+    return core ? mw_core_leave(core, deallocate(&core->allocations, memory)) : MW_ERR_HANDLE;
+}

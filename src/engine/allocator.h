@@ -1,0 +1,22 @@
+/* The memory that an engine has allocated. */
+#ifndef MW_ENGINE_ALLOCATOR_H
+#define MW_ENGINE_ALLOCATOR_H
+
+#include "engine/region_tree.h"
+
+#include <pthread.h>
+
+typedef struct mw_allocations {
+    pthread_mutex_t lock;
+    mw_region_tree tree;
+} mw_allocations;
+
+void mw_allocations_init(mw_allocations *allocations);
+void mw_allocations_destroy(mw_allocations *allocations);
+
+/* Around a registration's life. If it starts in an allocation, that cannot be freed meanwhile; if
+ * it is the whole of it, it gets a `share_fd`. */
+void mw_allocations_recognise(mw_allocations *allocations, mw_memory *memory);
+void mw_allocations_forget(mw_allocations *allocations, const mw_memory *memory);
+
+#endif

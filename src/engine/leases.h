@@ -1,0 +1,10 @@
+/* Peers' memory, mapped for the caller. */
+#ifndef MW_ENGINE_LEASES_H
+#define MW_ENGINE_LEASES_H
+
+#include <moonwire/transport.h>
+
+void mw_leases_init(mw_core *core);
+void mw_leases_destroy(mw_core *core);
+
+#endif

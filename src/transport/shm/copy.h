@@ -1,0 +1,40 @@
+/* The ways in which bytes move on one machine. */
+#ifndef MW_SHM_COPY_H
+#define MW_SHM_COPY_H
+
+#include <moonwire/moonwire.h>
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* Copies whole cache lines to an aligned destination, around the caches. */
+typedef void (*shm_streamer)(void *to, const void *from, size_t lines);
+
+/* Those that this processor can run, best first; NULL ends them, and may be all there is. */
+const shm_streamer *shm_streamers(void);
+
+/* A copy that neither reads the destination first nor evicts the working set for it. Others may
+ * not see it until shm_stream_fence(). */
+void shm_stream(shm_streamer streamer, void *to, const void *from, size_t bytes);
+void shm_stream_fence(void);
+
+/* Starts fetching a range that is needed soon. */
+static inline void shm_prefetch(const void *address, size_t bytes)
+{
+    for (size_t at = 0; at < bytes && at < 256; at += 64)
+        __builtin_prefetch((const char *)address + at);
+}
+
+/* Copies between the spans' `local` memory and consecutive bytes of a slot, passing over refused
+ * spans. `verdicts` may be NULL. */
+void shm_pack(uint8_t *slot, const mw_entry *spans, uint32_t count, const int8_t *verdicts);
+void shm_unpack(const uint8_t *slot, const mw_entry *spans, uint32_t count, const int8_t *verdicts);
+
+/* Reads each span's `remote` range of another process into its `local` one. Returns 0 or an errno.
+ * Nothing here ever writes into another process, whose id might have been reused. */
+int shm_pull(pid_t process, const mw_entry *spans, uint32_t count, const int8_t *verdicts);
+
+/* Tries it on a word that should hold `expected`. */
+int shm_try_pull(pid_t process, uint64_t address, uint64_t expected);
+
+#endif

@@ -1,0 +1,276 @@
+/* Letting guests map our allocations, and getting them out again.
+ *
+ * A guest copies without asking us, and may be stopped in the middle. So it says in shared memory
+ * which grant it is using, and a region is not ours again until no guest says so of it. */
+#include "base/error.h"
+#include "transport/shm/guest.h"
+#include "transport/shm/notes.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define LONGEST_PAUSE_US 5000U
+
+typedef struct shm_export {
+    mw_memory memory;
+    bool withdrawn;
+} shm_export;
+
+typedef struct grant_record {
+    const shm_export *export;
+    unsigned number;
+    bool revoked;
+} grant_record;
+
+mw_status shm_add_memory(void *transport, const mw_memory *memory, void **key)
+{
+    shm_transport *shm = transport;
+    if (!memory->cpu_accessible)
+        return mw_fail(MW_ERR_UNSUPPORTED, "shm cannot carry %s memory", memory->device->name);
+    if (memory->share_fd < 0 || memory->access == MW_LOCAL_ONLY || !shm->direct)
+        return MW_OK;
+    shm_export *export = malloc(sizeof *export);
+    if (!export)
+        return mw_fail_no_memory("its record");
+    *export = (shm_export){.memory = *memory};
+    uint64_t start = (uintptr_t)memory->address;
+    mw_write_lock(&shm->lock);
+    bool added = shm_ranges_add(&shm->exports, (shm_range){start, start + memory->length, export});
+    atomic_store(&shm->export_count, shm->exports.count);
+    mw_write_unlock(&shm->lock);
+    if (!added) {
+        free(export);
+        return mw_fail_no_memory("its record");
+    }
+    *key = export;
+    return MW_OK;
+}
+
+/* ---- Granting ------------------------------------------------------------------------------- */
+
+static const shm_export *ungranted_export(const shm_guest *guest, const mw_entry *span,
+                                          shm_range *range)
+{
+    const shm_range *exported = shm_ranges_find(&guest->shm->exports, span->remote, span->length);
+    if (!exported)
+        return NULL;
+    *range = *exported;
+    const shm_range *granted = shm_ranges_find(&guest->grants, span->remote, span->length);
+    const grant_record *grant = granted ? granted->value : NULL;
+    return grant && grant->export == exported->value ? NULL : exported->value;
+}
+
+static bool send_grant(const shm_guest *guest, const mw_memory *memory, unsigned number)
+{
+    shm_note note = {.type = SHM_GRANT,
+                     .address = (uintptr_t)memory->address,
+                     .length = memory->length,
+                     .number = number,
+                     .writable = memory->access == MW_READ_WRITE};
+    if (note.writable)
+        return shm_send_note(guest->socket, note, &memory->share_fd, 1);
+    /* The kernel refuses to map a descriptor that was opened like this for writing. */
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", memory->share_fd);
+    int read_only = open(path, O_RDONLY | O_CLOEXEC);
+    if (read_only < 0)
+        return false;
+    bool sent = shm_send_note(guest->socket, note, &read_only, 1);
+    close(read_only);
+    return sent;
+}
+
+static bool number_is_free(const shm_guest *guest, unsigned number)
+{
+    if (atomic_load(&shm_area_of(guest)->grants[number].state) != SHM_GRANT_FREE)
+        return false;
+    for (size_t i = 0; i < guest->grants.count; i++) {
+        if (((const grant_record *)guest->grants.items[i].value)->number == number)
+            return false;
+    }
+    return true;
+}
+
+/* Under the write lock. If anything fails, the guest goes on asking us to copy. */
+static bool grant(shm_guest *guest, const shm_export *export, shm_range range)
+{
+    /* An export exists a little before its region does. */
+    mw_entry whole = {.remote = range.start, .length = range.end - range.start};
+    int8_t verdict = MW_OK;
+    mw_op op = export->memory.access == MW_READ_WRITE ? MW_WRITE : MW_READ;
+    if (guest->shm->host->admit(guest->visit, op, &whole, 1, &verdict) > 0)
+        return false;
+    unsigned number = 0;
+    while (number < SHM_MAX_GRANTS && !number_is_free(guest, number))
+        number++;
+    grant_record *record = number < SHM_MAX_GRANTS ? malloc(sizeof *record) : NULL;
+    if (!record)
+        return false;
+    *record = (grant_record){.export = export, .number = number};
+    range.value = record;
+    atomic_uint *state = &shm_area_of(guest)->grants[number].state;
+    atomic_store(state, SHM_GRANT_ACTIVE);
+    if (shm_ranges_add(&guest->grants, range) && send_grant(guest, &export->memory, number))
+        return true;
+    atomic_store(state, SHM_GRANT_FREE);
+    shm_ranges_remove(&guest->grants, record);
+    free(record);
+    return false;
+}
+
+bool shm_grant_for(shm_guest *guest, const mw_entry *spans, uint32_t count)
+{
+    shm_transport *shm = guest->shm;
+    if (!guest->direct || atomic_load(&shm->export_count) == 0)
+        return false;
+    bool granted = false;
+    shm_range range = {0};
+    mw_read_lock(&shm->lock);
+    for (uint32_t i = 0; i < count; i++) {
+        if (shm_range_holds(&range, spans[i].remote, spans[i].length) ||
+            !ungranted_export(guest, &spans[i], &range))
+            continue;
+        mw_read_unlock(&shm->lock);
+        mw_write_lock(&shm->lock);
+        const shm_export *export = ungranted_export(guest, &spans[i], &range);
+        granted |= export && grant(guest, export, range);
+        mw_write_unlock(&shm->lock);
+        mw_read_lock(&shm->lock);
+    }
+    mw_read_unlock(&shm->lock);
+    return granted;
+}
+
+/* ---- Revoking. All under the write lock, but for the entry points. --------------------------- */
+
+/* The socket closes only after the last of the peer's threads has stopped. */
+static bool has_hung_up(const shm_guest *guest)
+{
+    struct pollfd event = {.fd = guest->socket};
+    return poll(&event, 1, 0) == 1 && (event.revents & POLLHUP);
+}
+
+static bool is_in_use(const shm_guest *guest, unsigned number)
+{
+    const shm_area *area = shm_area_of(guest);
+    bool in_use = atomic_load(&area->grants[number].leases) > 0;
+    for (unsigned i = 0; i < guest->lane_count; i++)
+        in_use |= atomic_load(&area->rings[i].copying) == number + 1;
+    return in_use && !has_hung_up(guest);
+}
+
+static void revoke_grant(shm_guest *guest, grant_record *record)
+{
+    if (record->revoked)
+        return;
+    record->revoked = true;
+    shm_area *area = shm_area_of(guest);
+    atomic_store(&area->grants[record->number].state, SHM_GRANT_REVOKED);
+    /* An idle guest would otherwise keep the pages alive. */
+    shm_send_note(guest->socket, (shm_note){.type = SHM_REVOKED}, NULL, 0);
+}
+
+/* Revokes the guest's grants of `export` (NULL: all), and forgets those that it has left, or with
+ * `regardless` all of them. Returns whether any remains. */
+static bool shut_out(shm_guest *guest, const shm_export *export, bool regardless)
+{
+    bool remains = false;
+    for (size_t i = guest->grants.count; i-- > 0;) {
+        grant_record *record = guest->grants.items[i].value;
+        if (export && record->export != export)
+            continue;
+        revoke_grant(guest, record);
+        if (!regardless && is_in_use(guest, record->number)) {
+            remains = true;
+            continue;
+        }
+        shm_ranges_remove(&guest->grants, record);
+        free(record);
+    }
+    return remains;
+}
+
+static void free_guest(shm_guest *guest)
+{
+    mw_list_remove(&guest->node);
+    if (guest->socket >= 0)
+        close(guest->socket);
+    mw_shared_unmap(&guest->area);
+    mw_shared_unmap(&guest->presence);
+    free(guest->grants.items);
+    free(guest);
+}
+
+/* Returns a process that is still in `export`, or with NULL a retired one still in our memory;
+ * -1 if there is none. */
+static pid_t sweep(shm_transport *shm, const shm_export *export, bool regardless)
+{
+    pid_t lingering = -1;
+    mw_list_for_each (node, &shm->guests) {
+        shm_guest *guest = mw_container_of(node, shm_guest, node);
+        if ((export || guest->retired) && shut_out(guest, export, regardless))
+            lingering = guest->process;
+        else if (guest->retired && guest->grants.count == 0)
+            free_guest(guest);
+    }
+    return lingering;
+}
+
+static void withdraw(shm_transport *shm, shm_export *export)
+{
+    if (!export || export->withdrawn)
+        return;
+    export->withdrawn = true;
+    shm_ranges_remove(&shm->exports, export);
+    atomic_store(&shm->export_count, shm->exports.count);
+}
+
+mw_status shm_drain(void *transport, void *key, int64_t deadline)
+{
+    shm_transport *shm = transport;
+    for (useconds_t pause = 20;; pause = MW_MIN(2 * pause, LONGEST_PAUSE_US)) {
+        mw_write_lock(&shm->lock);
+        withdraw(shm, key);
+        pid_t lingering = sweep(shm, key, false);
+        mw_write_unlock(&shm->lock);
+        if (lingering < 0)
+            return MW_OK;
+        if (mw_now() >= deadline || shm->host->is_closing(shm->core))
+            return mw_fail(MW_ERR_BUSY,
+                           "process %d on this machine holds a lease on the memory, or was "
+                           "stopped while copying; it must go on, or end",
+                           lingering);
+        usleep(pause);
+    }
+}
+
+/* Without a drain only when the engine ends. Its allocations then go too, and a guest's late copy
+ * lands in pages that nobody else has. */
+void shm_remove_memory(void *transport, void *key)
+{
+    shm_transport *shm = transport;
+    if (!key)
+        return;
+    mw_write_lock(&shm->lock);
+    withdraw(shm, key);
+    sweep(shm, key, true);
+    mw_write_unlock(&shm->lock);
+    free(key);
+}
+
+void shm_see_off(shm_guest *guest)
+{
+    shm_transport *shm = guest->shm;
+    mw_write_lock(&shm->lock);
+    guest->retired = true;
+    sweep(shm, NULL, false);
+    mw_write_unlock(&shm->lock);
+}
+
+void shm_free_guests(shm_transport *shm)
+{
+    sweep(shm, NULL, true);
+}

@@ -1,0 +1,31 @@
+/* A sorted array of address ranges, which are equal or apart. */
+#ifndef MW_SHM_RANGES_H
+#define MW_SHM_RANGES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct shm_range {
+    uint64_t start, end;
+    void *value;
+} shm_range;
+
+typedef struct shm_ranges {
+    shm_range *items;
+    size_t count;
+} shm_ranges;
+
+/* False if there is no memory. Of equal ranges, the newest is the one found. */
+bool shm_ranges_add(shm_ranges *ranges, shm_range range);
+void shm_ranges_remove(shm_ranges *ranges, const void *value);
+
+static inline bool shm_range_holds(const shm_range *range, uint64_t start, uint64_t length)
+{
+    return start >= range->start && start < range->end && length <= range->end - start;
+}
+
+/* The range that holds all of the given one, or NULL. */
+const shm_range *shm_ranges_find(const shm_ranges *ranges, uint64_t start, uint64_t length);
+
+#endif

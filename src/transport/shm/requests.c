@@ -1,0 +1,172 @@
+/* Moving a lane's slices: through a mapping if there is one, and otherwise by asking the target. */
+#include "transport/shm/link.h"
+#include "transport/shm/notes.h"
+
+#include <errno.h>
+
+/* A pull costs a system call and the pinning of every span. Below these, two copies are faster. */
+#define SMALLEST_PULL (16 * MW_KIB)
+#define SMALLEST_PULLED_SPAN (2 * MW_KIB)
+
+/* Small enough for a lane's slots to stay in the cache. */
+#define RING_SLICE_BYTES (256 * MW_KIB)
+
+static void break_lane(shm_lane *lane, mw_status status, const char *cause)
+{
+    shm_close_watch(lane->base.loop, &lane->watch);
+    lane->base.open = false;
+    lane->base.set->host->fail(lane->base.set->route, status, cause);
+}
+
+static bool target_lives(shm_lane *lane)
+{
+    if (shm_is_alive(lane->connection->presence.address))
+        return true;
+    break_lane(lane, MW_ERR_UNREACHABLE, "its process has ended");
+    return false;
+}
+
+static bool may_pull(shm_lane *lane, mw_op op)
+{
+    return lane->connection->direct && atomic_load(shm_pull_error(lane->connection, op)) == 0;
+}
+
+static void request(shm_lane *lane, mw_slice *slice, shm_method method)
+{
+    unsigned index = lane->requested % SHM_SLOTS;
+    shm_slot *slot = &lane->ring->slots[index];
+    lane->pending[index].slice = slice;
+    lane->pending[index].method = method;
+    lane->base.unanswered_bytes += slice->bytes;
+    slot->op = slice->op;
+    slot->method = method;
+    slot->count = slice->count;
+    memcpy(slot->spans, slice->spans, slice->count * sizeof(mw_entry));
+    if (method == SHM_THROUGH_SLOT && slice->op == MW_WRITE)
+        shm_pack(slot->data, slice->spans, slice->count, NULL);
+    atomic_store(&lane->ring->requested, ++lane->requested);
+    shm_wake(&lane->ring->target_asleep, lane->watch.fd);
+}
+
+static mw_slice *pop_pending(shm_lane *lane)
+{
+    mw_slice *slice = lane->pending[lane->answered++ % SHM_SLOTS].slice;
+    lane->base.unanswered_bytes -= slice->bytes;
+    return slice;
+}
+
+void shm_close_lane(shm_lane *lane)
+{
+    shm_close_watch(lane->base.loop, &lane->watch);
+    while (lane->answered != lane->requested)
+        lane->base.set->host->give_back(lane->base.set->route, pop_pending(lane));
+    lane->base.open = false;
+    atomic_store(&lane->base.busy, false);
+}
+
+/* Returns whether the bytes are in place. If not, the slice must go through the slot after all. */
+static bool complete_pull(shm_lane *lane, const shm_slot *slot, const mw_slice *slice)
+{
+    shm_connection *connection = lane->connection;
+    const shm_presence *target = connection->presence.address;
+    int error = (int)slot->pull_error;
+    bool withdrawn = false;
+    if (slice->op == MW_READ) {
+        withdrawn = atomic_load(&target->fences) != slot->fences || !shm_is_alive(target);
+        if (!withdrawn)
+            error = shm_pull(connection->process, slice->spans, slice->count,
+                             slice->refused ? slice->verdicts : NULL);
+        withdrawn |= atomic_load(&target->fences) != slot->fences || !shm_is_alive(target);
+    }
+    /* EFAULT is about this memory alone, such as a device's mapping. */
+    if (error != 0 && error != EFAULT && !withdrawn)
+        atomic_store(shm_pull_error(connection, slice->op), error);
+    return error == 0 && !withdrawn;
+}
+
+static void read_verdicts(const shm_slot *slot, mw_slice *slice)
+{
+    slice->refused = slot->refused > 0;
+    for (uint32_t i = 0; slice->refused && i < slice->count; i++) {
+        int8_t verdict = slot->verdicts[i];
+        slice->verdicts[i] = (int8_t)(verdict > MW_OK ? MW_ERR_PROTOCOL : verdict);
+    }
+}
+
+static void collect_answer(shm_lane *lane)
+{
+    const shm_slot *slot = &lane->ring->slots[lane->answered % SHM_SLOTS];
+    shm_method method = lane->pending[lane->answered % SHM_SLOTS].method;
+    mw_slice *slice = pop_pending(lane);
+    read_verdicts(slot, slice);
+    if (slot->granted)
+        shm_update_views(lane->connection);
+    if (method == SHM_THROUGH_SLOT && slice->op == MW_READ)
+        shm_unpack(slot->data, slice->spans, slice->count, slice->refused ? slice->verdicts : NULL);
+    if (method == SHM_BY_PULL && !complete_pull(lane, slot, slice)) {
+        request(lane, slice, SHM_THROUGH_SLOT);
+        return;
+    }
+    if (lane->base.traffic == MW_TRAFFIC_BULK || slice->refused)
+        atomic_store(&lane->base.wanted, true);
+    lane->base.set->host->finish(lane->base.set->route, slice);
+}
+
+static bool has_answer(const shm_lane *lane)
+{
+    return lane->answered != lane->requested && atomic_load(&lane->ring->answered) != lane->answered;
+}
+
+static bool has_free_slot(const shm_lane *lane)
+{
+    return lane->requested - lane->answered < SHM_SLOTS;
+}
+
+static void start_slice(shm_lane *lane, mw_slice *slice)
+{
+    const mw_lanes *set = lane->base.set;
+    if (slice->bytes > SHM_SLOT_BYTES) {
+        break_lane(lane, MW_ERR_UNSUPPORTED, "a slice that was cut for another path is too large");
+    } else if (!lane->connection->direct || !shm_copy_through_views(lane, slice)) {
+        bool worth_pulling = slice->bytes >= SMALLEST_PULL && slice->bytes / slice->count >= SMALLEST_PULLED_SPAN;
+        request(lane, slice, worth_pulling && may_pull(lane, slice->op) ? SHM_BY_PULL : SHM_THROUGH_SLOT);
+        return;
+    } else if (target_lives(lane)) { /* A mapping outlives its owner, but a write to it is lost. */
+        set->host->finish(set->route, slice);
+        return;
+    }
+    set->host->give_back(set->route, slice);
+}
+
+/* Each half moves at most a slice's worth, so that other lanes on the thread get their turn. */
+bool shm_take_turn(mw_lane *base, mw_turn turn)
+{
+    shm_lane *lane = mw_container_of(base, shm_lane, base);
+    if (base->open && turn == MW_TURN_EVENT && !shm_clear_wake_ups(lane->watch.fd))
+        break_lane(lane, MW_ERR_UNREACHABLE, "the connection was closed");
+    if (!base->open)
+        return false;
+    bool was_idle = lane->answered == lane->requested;
+    bool answered = has_answer(lane);
+    if (answered)
+        collect_answer(lane);
+
+    bool pulls = may_pull(lane, MW_READ) && may_pull(lane, MW_WRITE);
+    uint64_t slice_bytes = pulls ? SHM_SLOT_BYTES : RING_SLICE_BYTES;
+    mw_slice *slice = has_free_slot(lane) ? mw_lane_take(base, slice_bytes, SHM_SLOTS * slice_bytes) : NULL;
+    if (slice)
+        start_slice(lane, slice);
+    if (answered || (slice && was_idle))
+        mw_lane_note_progress(base, lane->answered != lane->requested);
+    return answered || slice;
+}
+
+void shm_hand_over(mw_lane *base)
+{
+    shm_lane *lane = mw_container_of(base, shm_lane, base);
+    bool attended = atomic_load(&base->attended);
+    if (lane->answered != lane->requested)
+        atomic_store(&lane->ring->initiator_asleep, !attended);
+    if (!attended && (has_answer(lane) || (has_free_slot(lane) && atomic_load(&base->wanted))))
+        mw_loop_post(base->loop, &base->task);
+}

@@ -1,0 +1,129 @@
+/* Answering the requests in a guest's rings. */
+#include "transport/shm/guest.h"
+#include "transport/shm/notes.h"
+
+#include <errno.h>
+#include <sched.h>
+
+/* Our own copy, since the initiator can change the slot at any time. */
+typedef struct request {
+    mw_op op;
+    shm_method method;
+    uint32_t count;
+    mw_entry spans[MW_SLICE_MAX_SPANS]; /* both addresses are ours */
+    int8_t verdicts[MW_SLICE_MAX_SPANS];
+} request;
+
+static bool read_request(const shm_slot *slot, request *copy)
+{
+    copy->op = slot->op == MW_WRITE ? MW_WRITE : MW_READ;
+    copy->method = slot->method == SHM_BY_PULL ? SHM_BY_PULL : SHM_THROUGH_SLOT;
+    copy->count = *(const volatile uint32_t *)&slot->count;
+    if (copy->count > MW_SLICE_MAX_SPANS)
+        return false;
+    memcpy(copy->spans, slot->spans, copy->count * sizeof(mw_entry));
+    uint64_t room = SHM_SLOT_BYTES;
+    for (uint32_t i = 0; i < copy->count; i++) {
+        if (copy->spans[i].length > room)
+            return false;
+        room -= copy->spans[i].length;
+        copy->spans[i].local = mw_pointer(copy->spans[i].remote);
+    }
+    return true;
+}
+
+static bool sender_stands(const shm_guest *guest)
+{
+    return shm_is_alive(guest->presence.address) && !atomic_load(&shm_area_of(guest)->abandoned);
+}
+
+static int pull_write(const shm_guest *guest, const shm_slot *slot, request *asked)
+{
+    if (!guest->direct)
+        return EPERM;
+    for (uint32_t i = 0; i < asked->count; i++)
+        asked->spans[i].remote = (uintptr_t)slot->spans[i].local;
+    return shm_pull(guest->process, asked->spans, asked->count, asked->verdicts);
+}
+
+static void carry_out(shm_guest *guest, shm_slot *slot, request *asked)
+{
+    shm_transport *shm = guest->shm;
+    slot->fences = atomic_load(&shm_own_presence(shm)->fences);
+    uint32_t refused = shm->host->admit(guest->visit, asked->op, asked->spans, asked->count, asked->verdicts);
+    slot->refused = refused;
+    if (refused > 0)
+        memcpy(slot->verdicts, asked->verdicts, asked->count);
+    slot->granted = shm_grant_for(guest, asked->spans, asked->count);
+
+    int error = 0;
+    if (asked->method == SHM_THROUGH_SLOT && asked->op == MW_WRITE)
+        shm_unpack(slot->data, asked->spans, asked->count, asked->verdicts);
+    else if (asked->method == SHM_THROUGH_SLOT)
+        shm_pack(slot->data, asked->spans, asked->count, asked->verdicts);
+    else if (asked->op == MW_WRITE)
+        error = pull_write(guest, slot, asked);
+    slot->pull_error = (uint32_t)error;
+
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < asked->count; i++)
+        bytes += asked->verdicts[i] == MW_OK ? asked->spans[i].length : 0;
+    if (error == 0)
+        shm->host->count(guest->visit, asked->op, bytes, asked->count, refused);
+}
+
+/* The sender is checked before, so that a cancelled write is not begun, and after, so that bytes
+ * pulled from a reused buffer or process id are never reported as delivered. */
+static bool serve_one(shm_served_lane *lane)
+{
+    shm_guest *guest = lane->guest;
+    shm_slot *slot = &lane->ring->slots[lane->answered % SHM_SLOTS];
+    request asked;
+    if (!sender_stands(guest) || !read_request(slot, &asked))
+        return false;
+    atomic_fetch_add(&guest->shm->serving, 1);
+    carry_out(guest, slot, &asked);
+    atomic_fetch_sub(&guest->shm->serving, 1);
+    if (!sender_stands(guest))
+        return false;
+    atomic_store(&lane->ring->answered, ++lane->answered);
+    shm_wake(&lane->ring->initiator_asleep, lane->watch.fd);
+    return true;
+}
+
+static bool has_request(const shm_served_lane *lane)
+{
+    return atomic_load(&lane->ring->requested) != lane->answered;
+}
+
+/* One request for each turn, and more turns for as long as the lane should spin. */
+void shm_on_poll(mw_task *task)
+{
+    shm_served_lane *lane = mw_container_of(task, shm_served_lane, task);
+    if (lane->watch.fd < 0)
+        return;
+    if (has_request(lane)) {
+        if (!serve_one(lane)) {
+            shm_close_watch(lane->loop, &lane->watch);
+            return;
+        }
+        lane->last_served = mw_now();
+    } else if (mw_now() - lane->last_served < lane->guest->shm->spin) {
+        sched_yield();
+    } else {
+        atomic_store(&lane->ring->target_asleep, 1);
+        if (!has_request(lane))
+            return;
+    }
+    mw_loop_post(lane->loop, task);
+}
+
+void shm_on_wake_up(mw_watch *watch, uint32_t events)
+{
+    (void)events;
+    shm_served_lane *lane = mw_container_of(watch, shm_served_lane, watch);
+    if (shm_clear_wake_ups(watch->fd))
+        mw_loop_post(lane->loop, &lane->task);
+    else
+        shm_close_watch(lane->loop, watch);
+}

@@ -1,0 +1,123 @@
+#include "transport/shm/shm.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { MOST_AUTOMATIC_THREADS = 4 };
+
+static const char *shm_obstacle(void)
+{
+    /* With a NULL name the call fails if it exists, and makes nothing. */
+    if (syscall(SYS_memfd_create, NULL, 0) < 0 && errno != EFAULT)
+        return "this system forbids memfd_create";
+    /* Likewise with a size of 0. */
+    if (syscall(SYS_set_robust_list, NULL, 0) < 0 && errno != EINVAL)
+        return "this system has no robust futexes, by which peers learn of a process's death";
+    return NULL;
+}
+
+/* On the first loop, whose thread uses no robust mutex and so can spare the C library's list. */
+static void stand_for_process(void *transport)
+{
+    shm_transport *shm = transport;
+    atomic_uint *owner = &shm_own_presence(shm)->owner;
+    atomic_store(owner, (unsigned)gettid());
+    shm->robust_entry.next = &shm->robust_head.list;
+    shm->robust_head.list.next = &shm->robust_entry;
+    shm->robust_head.futex_offset = (long)((uintptr_t)owner - (uintptr_t)&shm->robust_entry);
+    syscall(SYS_set_robust_list, &shm->robust_head, sizeof shm->robust_head);
+}
+
+static void shm_close(void *transport)
+{
+    shm_transport *shm = transport;
+    for (unsigned i = 0; i < shm->thread_count; i++)
+        mw_loop_destroy(shm->loops[i]);
+    shm_free_guests(shm);
+    mw_shared_unmap(&shm->presence);
+    if (shm->presence_fd >= 0)
+        close(shm->presence_fd);
+    mw_striped_lock_destroy(&shm->lock);
+    free(shm->exports.items);
+    free(shm);
+}
+
+static mw_status shm_start(const mw_transport_host *host, mw_core *core, void **transport)
+{
+    unsigned thread_count = (unsigned)host->number_setting(core, "shm_threads");
+    if (thread_count == 0)
+        thread_count = MW_MIN(mw_cpu_count(), MOST_AUTOMATIC_THREADS);
+    shm_transport *shm = calloc(1, sizeof *shm + thread_count * sizeof(mw_loop *));
+    if (!shm)
+        return mw_fail_no_memory("its threads");
+    shm->host = host;
+    shm->core = core;
+    shm->direct = host->number_setting(core, "shm_direct") != 0;
+    shm->spin = host->number_setting(core, "spin");
+    shm->streamer = shm_streamers()[0];
+    shm->thread_count = thread_count;
+    mw_striped_lock_init(&shm->lock);
+    mw_list_init(&shm->guests);
+
+    shm->presence_fd = mw_shared_create("moonwire-presence", sizeof(shm_presence), false, &shm->presence);
+    mw_status status = shm->presence_fd < 0 ? MW_ERR_SYSTEM : MW_OK;
+    for (unsigned i = 0; i < thread_count && status == MW_OK; i++)
+        status = mw_loop_create("mw-shm", shm->spin, &shm->loops[i]);
+    if (status != MW_OK) {
+        shm_close(shm);
+        return status;
+    }
+    mw_loop_call(shm->loops[0], stand_for_process, shm);
+    *transport = shm;
+    return MW_OK;
+}
+
+/* Our threads serve a request in one go, so letting each finish its turn is enough. A peer that
+ * is pulling compares the count afterwards, and asks again. */
+static mw_status shm_fence(void *transport, int64_t deadline)
+{
+    (void)deadline;
+    shm_transport *shm = transport;
+    atomic_fetch_add(&shm_own_presence(shm)->fences, 1);
+    for (unsigned i = 0; i < shm->thread_count && atomic_load(&shm->serving) > 0; i++)
+        mw_loop_call(shm->loops[i], NULL, NULL);
+    return MW_OK;
+}
+
+static void *shm_arrival_bell(void *transport)
+{
+    return &shm_own_presence(transport)->write_arrived;
+}
+
+const mw_transport_ops mw_transport_shm = {
+    .size = sizeof(mw_transport_ops),
+    .version = MW_TRANSPORT_VERSION,
+    .name = "shm",
+    .rank = 100,
+    .obstacle = shm_obstacle,
+    .open = shm_start,
+    .close = shm_close,
+    .add_memory = shm_add_memory,
+    .remove_memory = shm_remove_memory,
+    .link_create = shm_link_create,
+    .link_destroy = shm_link_destroy,
+    .connect = shm_link_connect,
+    .adopt = shm_adopt,
+    .drive = mw_lanes_drive,
+    .reset = shm_reset,
+    .last_progress = mw_lanes_last_progress,
+    .accept = shm_accept,
+    .retire = shm_retire,
+    .fence = shm_fence,
+    .drain = shm_drain,
+    .arrival_bell = shm_arrival_bell,
+    .map = shm_map,
+    .lease_holds = shm_lease_holds,
+    .lease_signal = shm_lease_signal,
+    .unmap = shm_unmap,
+    .methods = shm_methods,
+};

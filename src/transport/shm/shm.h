@@ -1,0 +1,65 @@
+/* The same-host transport's shared state, and its parts. docs/same-host.md describes the whole. */
+#ifndef MW_SHM_SHM_H
+#define MW_SHM_SHM_H
+
+#include "base/shared_memory.h"
+#include "base/striped_lock.h"
+#include "transport/shm/copy.h"
+#include "transport/shm/layout.h"
+#include "transport/shm/ranges.h"
+
+typedef struct shm_transport {
+    const mw_transport_host *host;
+    mw_core *core;
+    bool direct;
+    int64_t spin;
+    shm_streamer streamer;
+
+    int presence_fd;
+    mw_mapping presence;
+    struct robust_list_head robust_head;
+    struct robust_list robust_entry;
+
+    /* Guards the exports, the list of guests, and what each has been granted. */
+    mw_striped_lock lock;
+    shm_ranges exports;
+    atomic_size_t export_count;
+    mw_list guests; /* also retired ones that may still be in our memory */
+
+    atomic_uint serving; /* requests between their admission and their answer */
+    atomic_uint threads_dealt;
+    unsigned thread_count;
+    mw_loop *loops[]; /* the first also sets connections up, and stands for the process's life */
+} shm_transport;
+
+static inline shm_presence *shm_own_presence(const shm_transport *shm)
+{
+    return shm->presence.address;
+}
+
+/* link.c */
+mw_status shm_link_create(void *transport, mw_route *route, void **created);
+void shm_link_destroy(void *handle);
+void shm_link_connect(void *handle);
+void shm_adopt(void *handle, uint32_t stream, int fd);
+void shm_reset(void *handle);
+size_t shm_methods(void *handle, mw_path paths[MW_MAX_METHODS]);
+mw_status shm_map(void *handle, const mw_entry *range, mw_access access, int64_t deadline,
+                  void **lease, void **pointer);
+
+/* views.c */
+bool shm_lease_holds(void *lease);
+void shm_lease_signal(void *lease);
+void shm_unmap(void *lease);
+
+/* guest.c */
+mw_status shm_accept(void *transport, mw_visit *visit, void **served, uint32_t stream, int fd);
+void shm_retire(void *served);
+
+/* exports.c */
+mw_status shm_add_memory(void *transport, const mw_memory *memory, void **key);
+void shm_remove_memory(void *transport, void *key);
+mw_status shm_drain(void *transport, void *key, int64_t deadline);
+void shm_free_guests(shm_transport *shm);
+
+#endif
