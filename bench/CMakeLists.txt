@@ -5,10 +5,13 @@ target_link_libraries(bench_driver PUBLIC moonwire_workload)
 add_executable(bench_raw_tcp EXCLUDE_FROM_ALL raw_tcp.c)
 target_link_libraries(bench_raw_tcp PRIVATE bench_driver Threads::Threads)
 
+add_executable(bench_raw_copy EXCLUDE_FROM_ALL raw_copy.c)
+target_link_libraries(bench_raw_copy PRIVATE bench_driver moonwire_core moonwire_builtins)
+
 add_executable(bench_footprint EXCLUDE_FROM_ALL footprint.c)
 target_link_libraries(bench_footprint PRIVATE moonwire moonwire_workload)
 
-add_custom_target(bench_drivers DEPENDS moonwire_command bench_raw_tcp bench_footprint)
+add_custom_target(bench_drivers DEPENDS moonwire_command bench_raw_tcp bench_raw_copy bench_footprint)
 
 # Looked for afresh each time, since a newer UCX may have been installed at UCX_ROOT.
 foreach(variable UCX_INCLUDE_DIR UCP_LIBRARY UCS_LIBRARY)

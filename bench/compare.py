@@ -90,7 +90,7 @@ def tcp_contenders(build: Path) -> list[Contender]:
     over_tcp = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
     large_segments = {"UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "256k"}
     return [
-        moonwire("Moonwire", build, "--protocol=tcp"),
+        moonwire("Moonwire", build, "--protocol=tcp", "--allocator=system"),
         *driver("raw sockets", raw, "spin"),
         *driver("raw sockets", raw, "2"),
         *driver("UCX", ucx, **over_tcp),
@@ -204,6 +204,38 @@ def compare_tcp(build: Path, games: Tournament) -> None:
     print_table("TCP", list(OPERATIONS), [list(row) for row in zip(labels, *columns, strict=True)])
 
 
+def compare_shm(build: Path, games: Tournament) -> None:
+    ucx = [build / "bin/bench_ucx"]
+    mapped = moonwire("Engine's memory", build, "--protocol=shm", "--allocator=engine")
+    pulled = moonwire("Caller's memory", build, "--protocol=shm", "--allocator=system")
+    over_tcp = moonwire("Over TCP", build, "--protocol=tcp", "--allocator=system")
+    ucx_shared = driver("UCX, shared", ucx, "allocate", UCX_TLS="posix")
+    ucx_attached = driver("UCX, cross-memory", ucx, UCX_TLS="posix,cma")
+    copy = (str(build / "bin/bench_raw_copy"), "read", "{block}", "{batch}", "{seconds}")
+    one_thread = Contender("One thread of copies", copy)
+    contenders = [mapped, one_thread, *ucx_shared, pulled, *ucx_attached]
+    for operation in OPERATIONS:
+        for shape in SHAPES:
+            games.play(operation, [(contender, shape) for contender in contenders])
+    games.play("write", [(each, ONE_PAGE) for each in (mapped, *ucx_shared, pulled, over_tcp)])
+    comparisons: list[tuple[str, str, tuple[float, ...]]] = [
+        (mapped.name, "UCX, shared", (1.2, 1.5, 1.5)),
+        (mapped.name, one_thread.name, (0.8, 1.1, 1.1)),
+        (pulled.name, "UCX, cross-memory", (2, 1.5, 1.3)),
+    ]
+    print_throughput("Same host", games, contenders, comparisons)
+
+    rows = []
+    for ours, theirs, target in [
+        *((mapped, each, 1.0) for each in ucx_shared),
+        (pulled, over_tcp, 0.5),
+    ]:
+        a, b = (games.medians[each.name, "write", ONE_PAGE].p50_us for each in (ours, theirs))
+        verdict = judge(a / b, target, at_most=True)
+        rows.append([f"{ours.name} / {theirs.name}", f"{a:.2f} / {b:.2f} us = {verdict}"])
+    print_table("One 4 KiB write, p50", ["Measured"], rows)
+
+
 def report_footprint(build: Path, games: Tournament) -> None:
     program = build / "bin/bench_footprint"
     runs = [json.loads(subprocess.check_output(program)) for _ in range(games.rounds)]
@@ -217,7 +249,7 @@ def report_footprint(build: Path, games: Tournament) -> None:
     print_table("Footprint", ["Measured"], rows)
 
 
-SECTIONS = {"tcp": compare_tcp, "footprint": report_footprint}
+SECTIONS = {"tcp": compare_tcp, "shm": compare_shm, "footprint": report_footprint}
 
 
 def main() -> None:

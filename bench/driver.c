@@ -13,8 +13,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { SOURCE_SEED = 1, BLANK_SEED = 2 };
-
 void give_up(const char *what)
 {
     fprintf(stderr, "failed: %s\n", what);
@@ -31,10 +29,13 @@ void receive_all(int fd, void *data, size_t bytes)
     require(recv(fd, data, bytes, MSG_WAITALL) == (ssize_t)bytes, "receive");
 }
 
-static void make_buffer(workload *work, bool source)
+static void make_buffer(workload *work, bool target)
 {
-    work->buffer =
-        mmap(NULL, BUFFER_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    bool source = target != work->writing;
+    work->buffer = driver_allocate(work, target);
+    if (!work->buffer)
+        work->buffer =
+            mmap(NULL, BUFFER_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     require(work->buffer != MAP_FAILED, "mmap");
     pattern_fill(work->buffer, source ? SOURCE_SEED : BLANK_SEED, 0, BUFFER_BYTES);
 }
@@ -54,7 +55,7 @@ static void check(const workload *work, const uint32_t *from, const uint32_t *to
 static void run_target(workload *work)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    make_buffer(work, !work->writing);
+    make_buffer(work, true);
     driver_serve(work);
     uint64_t moves = 0;
     receive_all(work->side_channel, &moves, sizeof moves);
@@ -66,7 +67,7 @@ static void run_target(workload *work)
 static void run_initiator(workload *work, double seconds, pid_t target)
 {
     static histogram latencies;
-    make_buffer(work, work->writing);
+    make_buffer(work, false);
     driver_connect(work);
     driver_move_batch(work, 0); /* not timed, for those that connect on first use */
 

@@ -11,6 +11,8 @@
 
 #define BUFFER_BYTES ((size_t)1 << 30)
 
+enum { SOURCE_SEED = 1, BLANK_SEED = 2 };
+
 typedef struct workload {
     bool writing;
     size_t block_size, batch_size;
@@ -27,7 +29,9 @@ static inline size_t offset_of(const workload *work, const uint32_t *order, uint
     return order[move % work->block_count] * work->block_size;
 }
 
-/* Each driver defines these. The target serves until the initiator has finished. */
+/* Each driver defines these. `allocate` gives the process's buffer, or NULL for ordinary memory.
+ * The target serves until the initiator has finished. */
+void *driver_allocate(const workload *work, bool target);
 void driver_serve(const workload *work);
 void driver_connect(const workload *work);
 void driver_move_batch(const workload *work, uint64_t first_move);

@@ -113,6 +113,13 @@ static void *serve_connection(void *argument)
     return NULL;
 }
 
+void *driver_allocate(const workload *work, bool target)
+{
+    (void)work;
+    (void)target;
+    return NULL;
+}
+
 void driver_serve(const workload *work)
 {
     read_variant(work);

@@ -1,4 +1,5 @@
-/* UCX's one-sided put and get, with both ends polling. UCX_TLS chooses the transport. */
+/* UCX's one-sided put and get, with both ends polling. UCX_TLS chooses the transport.
+ * With the variant "allocate", UCX provides the buffers, which it can then share. */
 #include "driver.h"
 
 #include <poll.h>
@@ -21,23 +22,36 @@ static ucp_ep_h endpoint;
 static ucp_rkey_h remote_key;
 static introduction target;
 
-static void start(const workload *work)
+static void *map_memory(void *address)
 {
+    ucp_mem_map_params_t range = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                                                UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                                                UCP_MEM_MAP_PARAM_FIELD_FLAGS,
+                                  .address = address,
+                                  .length = BUFFER_BYTES,
+                                  .flags = address ? 0 : UCP_MEM_MAP_ALLOCATE};
+    ucp_mem_attr_t mapped = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS};
+    require(ucp_mem_map(context, &range, &memory) == UCS_OK &&
+                ucp_mem_query(memory, &mapped) == UCS_OK,
+            "ucp_mem_map");
+    return mapped.address;
+}
+
+void *driver_allocate(const workload *work, bool is_target)
+{
+    (void)is_target;
     ucp_params_t features = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_RMA};
     require(ucp_init(&features, NULL, &context) == UCS_OK, "ucp_init");
     ucp_worker_params_t threading = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                      .thread_mode = UCS_THREAD_MODE_SINGLE};
     require(ucp_worker_create(context, &threading, &worker) == UCS_OK, "ucp_worker_create");
-    ucp_mem_map_params_t range = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
-                                                UCP_MEM_MAP_PARAM_FIELD_LENGTH,
-                                  .address = work->buffer,
-                                  .length = BUFFER_BYTES};
-    require(ucp_mem_map(context, &range, &memory) == UCS_OK, "ucp_mem_map");
+    return strcmp(work->variant, "allocate") == 0 ? map_memory(NULL) : NULL;
 }
 
 void driver_serve(const workload *work)
 {
-    start(work);
+    if (!memory)
+        map_memory(work->buffer);
     ucp_address_t *address = NULL;
     void *key = NULL;
     size_t address_bytes = 0;
@@ -58,16 +72,6 @@ void driver_serve(const workload *work)
     }
 }
 
-void driver_connect(const workload *work)
-{
-    start(work);
-    receive_all(work->side_channel, &target, sizeof target);
-    ucp_ep_params_t peer = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
-                            .address = (const ucp_address_t *)target.address};
-    require(ucp_ep_create(worker, &peer, &endpoint) == UCS_OK, "ucp_ep_create");
-    require(ucp_ep_rkey_unpack(endpoint, target.key, &remote_key) == UCS_OK, "ucp_ep_rkey_unpack");
-}
-
 static void await(ucs_status_ptr_t request)
 {
     require(!UCS_PTR_IS_ERR(request), "a request");
@@ -77,6 +81,25 @@ static void await(ucs_status_ptr_t request)
         ucp_worker_progress(worker);
     require(ucp_request_check_status(request) == UCS_OK, "a request");
     ucp_request_free(request);
+}
+
+void driver_connect(const workload *work)
+{
+    if (!memory)
+        map_memory(work->buffer);
+    receive_all(work->side_channel, &target, sizeof target);
+    ucp_ep_params_t peer = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
+                            .address = (const ucp_address_t *)target.address};
+    require(ucp_ep_create(worker, &peer, &endpoint) == UCS_OK, "ucp_ep_create");
+    require(ucp_ep_rkey_unpack(endpoint, target.key, &remote_key) == UCS_OK, "ucp_ep_rkey_unpack");
+    if (strcmp(work->variant, "allocate") != 0)
+        return;
+    /* Takes the page faults of the new mapping, as `moonwire bench` does. */
+    const ucp_request_param_t plain = {0};
+    await(
+        work->writing
+            ? ucp_put_nbx(endpoint, work->buffer, BUFFER_BYTES, target.buffer, remote_key, &plain)
+            : ucp_get_nbx(endpoint, work->buffer, BUFFER_BYTES, target.buffer, remote_key, &plain));
 }
 
 void driver_move_batch(const workload *work, uint64_t first_move)

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LONGEST_SECONDS 1e7
+#define LONGEST_SECONDS 86400
 
 static bool is_one_of(const char *word, const char *choices)
 {
@@ -57,7 +57,7 @@ static bool assign(const flag *entry, const char *value)
     char *end = NULL;
     *entry->seconds = strtod(value, &end);
     return (*end == '\0' && *entry->seconds > 0 && *entry->seconds <= LONGEST_SECONDS) ||
-           complain("--%s=%s: expected a positive number of seconds", entry->name, value);
+           complain("--%s=%s: expected seconds, above 0 and up to a day", entry->name, value);
 }
 
 static const flag *find(const flag *flags, const char *name, size_t length)

@@ -17,20 +17,39 @@ typedef struct ping_options {
     bool json;
 } ping_options;
 
-static bool report(const ping_options *options, const mw_peer_info *info, size_t regions,
-                   const histogram *round_trips)
+static void add_path(void *list, const mw_path *path)
+{
+    json_array_append_new(list, json_pack("{s:s, s:s, s:s, s:b, s:s}", "transport", path->transport,
+                                          "method", path->method, "carries", path->carries,
+                                          "in_use", path->in_use, "reason", path->reason));
+}
+
+static void print_path(void *context, const mw_path *path)
+{
+    (void)context;
+    printf(
+        "  %-4s %-19s %s %s\n", path->transport, path->method,
+        path->in_use ? "in use for" : "passed over:", path->in_use ? path->carries : path->reason);
+}
+
+static bool report(mw_engine engine, mw_peer peer, const ping_options *options,
+                   const mw_peer_info *info, size_t regions, const histogram *round_trips)
 {
     char incarnation[17];
     snprintf(incarnation, sizeof incarnation, "%016" PRIx64, info->incarnation);
     double median = histogram_percentile_us(round_trips, 50);
     double worst = histogram_percentile_us(round_trips, 100);
-    if (options->json)
-        return print_json(json_pack("{s:s, s:s, s:s, s:I, s:{s:f, s:f}}", "peer", info->name,
-                                    "transport", info->transport, "incarnation", incarnation,
-                                    "regions", (json_int_t)regions, "round_trip_us", "p50", median,
-                                    "max", worst));
+    if (options->json) {
+        json_t *paths = json_array();
+        mw_peer_paths(engine, peer, add_path, paths);
+        return print_json(json_pack("{s:o, s:s, s:s, s:s, s:I, s:{s:f, s:f}}", "paths", paths,
+                                    "peer", info->name, "transport", info->transport, "incarnation",
+                                    incarnation, "regions", (json_int_t)regions, "round_trip_us",
+                                    "p50", median, "max", worst));
+    }
     printf("%s answers: transport %s, %zu regions, incarnation %s\n", info->name, info->transport,
            regions, incarnation);
+    mw_peer_paths(engine, peer, print_path, NULL);
     printf("%" PRId64 " round trips: median %.1f us, worst %.1f us\n", options->count, median,
            worst);
     return true;
@@ -55,7 +74,7 @@ static bool ping(mw_engine engine, const ping_options *options)
         mw_peer_regions(engine, peer, &regions, &region_count) != MW_OK)
         return complain("%s", mw_last_error());
     mw_free(regions);
-    return report(options, &info, region_count, &round_trips);
+    return report(engine, peer, options, &info, region_count, &round_trips);
 }
 
 int command_ping(int argc, char **argv)

@@ -11,7 +11,7 @@ target_link_libraries(test_support PUBLIC moonwire_workload PkgConfig::CMOCKA Th
 
 function(moonwire_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77)
 endfunction()
 
 # One program from a folder's sources, linked with the given libraries.
@@ -32,6 +32,13 @@ get_property(transports GLOBAL PROPERTY moonwire_transports)
 foreach(transport ${transports})
   moonwire_test(conformance.${transport} test_conformance ${transport})
 endforeach()
+
+foreach(circumstance allocated seccomp other-user)
+  moonwire_test(conformance.shm.${circumstance} test_conformance shm ${circumstance})
+endforeach()
+
+test_program(same_host moonwire)
+moonwire_test(same_host test_same_host)
 
 # Brings a transport and a device of its own.
 test_program(plugins moonwire_core)

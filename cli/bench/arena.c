@@ -41,6 +41,20 @@ static bool find_regions(arena *memory, const char *target_name)
            complain("%s is an engine, but not `moonwire bench --mode=target`", target_name);
 }
 
+/* A new mapping faults on each page's first use, which a server pays once in its life. */
+static void fault_in_mapping(const arena *memory)
+{
+    mw_engine engine = memory->local.engine;
+    mw_lease lease = 0;
+    void *pointer = NULL;
+    if (mw_peer_map(engine, memory->peer, memory->remote_buffer, memory->bytes, MW_READ_WRITE,
+                    &lease, &pointer) != MW_OK)
+        return;
+    mw_lease_release(engine, lease);
+    mw_entry everything = {memory->local.buffer, memory->remote_buffer, memory->bytes};
+    (memory->op == MW_WRITE ? mw_write : mw_read)(engine, memory->peer, &everything, 1);
+}
+
 bool arena_open(arena *memory, const bench_options *options, const char *target_name)
 {
     *memory = (arena){.options = options, .op = operation_of(options)};
@@ -51,7 +65,10 @@ bool arena_open(arena *memory, const bench_options *options, const char *target_
     if (mw_register(engine, &memory->last_answer, sizeof(answer), MW_LOCAL_ONLY) != MW_OK ||
         mw_peer_open(engine, target_name, &memory->peer) != MW_OK)
         return complain("%s", mw_last_error());
-    return find_regions(memory, target_name);
+    if (!find_regions(memory, target_name))
+        return false;
+    fault_in_mapping(memory);
+    return true;
 }
 
 void arena_close(arena *memory)

@@ -30,6 +30,25 @@ static bool place_on_node(const node *end, const char *location)
     return numa_node == 0 || complain("--memory=%s: %s", location, strerror(errno));
 }
 
+static bool provide_buffer(node *end, const bench_options *options)
+{
+    /* Every page gets touched, so overcommitting would end in a kill instead of an error. */
+    size_t installed = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    void *buffer = MAP_FAILED;
+    if (end->bytes <= installed / (options->mode ? 1 : 2)) {
+        if (strcmp(options->allocator, "system") == 0)
+            buffer =
+                mmap(NULL, end->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        else if (mw_allocate(end->engine, end->bytes, options->memory, &buffer) != MW_OK)
+            return complain("%s", mw_last_error());
+    }
+    if (buffer == MAP_FAILED)
+        return complain("no room for a buffer of %zu bytes; lower --buffer_size", end->bytes);
+    end->buffer = buffer;
+    end->mapped_here = strcmp(options->allocator, "system") == 0;
+    return true;
+}
+
 bool node_start(node *end, const bench_options *options, const char *name, mw_access access)
 {
     *end = (node){.bytes = (size_t)options->buffer_size};
@@ -37,26 +56,18 @@ bool node_start(node *end, const bench_options *options, const char *name, mw_ac
                                             .protocol = options->protocol),
                          &end->engine) != MW_OK)
         return complain("%s", mw_last_error());
-
-    /* Every page gets touched, so overcommitting would end in a kill instead of an error. */
-    size_t installed = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-    void *buffer =
-        end->bytes > installed / (options->mode ? 1 : 2)
-            ? MAP_FAILED
-            : mmap(NULL, end->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (buffer == MAP_FAILED)
-        return complain("no room for a buffer of %zu bytes; lower --buffer_size", end->bytes);
-    end->buffer = buffer;
-    mw_region region = {buffer, end->bytes, access, options->memory};
+    if (!provide_buffer(end, options))
+        return false;
+    mw_region region = {end->buffer, end->bytes, access, options->memory};
     if (mw_register_batch(end->engine, &region, 1) != MW_OK)
         return complain("%s", mw_last_error());
-    return place_on_node(end, options->memory);
+    return !end->mapped_here || place_on_node(end, options->memory);
 }
 
 void node_stop(node *end)
 {
     if (end->engine)
         mw_engine_destroy(end->engine);
-    if (end->buffer)
+    if (end->mapped_here)
         munmap(end->buffer, end->bytes);
 }

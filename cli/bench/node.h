@@ -8,6 +8,7 @@ typedef struct node {
     mw_engine engine;
     uint8_t *buffer;
     size_t bytes;
+    bool mapped_here; /* else the buffer ends with the engine */
 } node;
 
 /* Complains on failure. `node_stop` is needed either way. */

@@ -17,6 +17,7 @@ typedef struct bench_options {
     const char *operation;
     const char *protocol;
     const char *memory;
+    const char *allocator;
     int64_t buffer_size;
     int64_t batch_size;
     int64_t block_size;

@@ -37,10 +37,10 @@ static double bytes_per_second(const results *measured)
 static json_t *as_json(const bench_options *options, const char *transport, const results *measured)
 {
     json_t *report = json_pack(
-        "{s:s, s:s, s:s, s:I, s:I, s:I, s:f, s:f, s:{s:f, s:f}, s:b}", "transport", transport,
-        "operation", options->operation, "memory", options->memory, "bytes",
-        (json_int_t)measured->bytes, "requests", (json_int_t)measured->latencies.total, "entries",
-        (json_int_t)measured->entries, "seconds", (double)measured->nanoseconds / 1e9,
+        "{s:s, s:s, s:s, s:s, s:I, s:I, s:I, s:f, s:f, s:{s:f, s:f}, s:b}", "transport", transport,
+        "operation", options->operation, "memory", options->memory, "allocator", options->allocator,
+        "bytes", (json_int_t)measured->bytes, "requests", (json_int_t)measured->latencies.total,
+        "entries", (json_int_t)measured->entries, "seconds", (double)measured->nanoseconds / 1e9,
         "throughput_gb_s", bytes_per_second(measured) / 1e9, "latency_us", "p50",
         histogram_percentile_us(&measured->latencies, 50), "p99",
         histogram_percentile_us(&measured->latencies, 99), "verified", options->verify);

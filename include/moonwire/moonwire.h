@@ -146,7 +146,8 @@ mw_status mw_register_batch(mw_engine engine, const mw_region *regions, size_t c
  * engine's own transfers that need it are waited for. After MW_OK nothing touches the bytes that
  * no other region holds, and they may be reused or freed.
  * MW_ERR_NOT_FOUND: some region is not registered, and nothing has changed.
- * MW_ERR_BUSY: the time ran out. No new work reaches the range; call again before freeing it. */
+ * MW_ERR_BUSY: the time ran out. No new work reaches the range; call again before freeing it.
+ * That call finishes this unregistration, even if the range has been registered again since. */
 mw_status mw_unregister(mw_engine engine, void *address, uint64_t length, int64_t timeout_ms);
 mw_status mw_unregister_batch(mw_engine engine, const mw_region *regions, size_t count,
                               int64_t timeout_ms);

@@ -85,8 +85,9 @@ typedef struct mw_transport_host {
     void (*give_back)(mw_route *route, mw_slice *slice);
     /* Reports that `connect` has succeeded. */
     void (*ready)(mw_route *route);
-    /* Reports a broken link, which the engine will reset. After MW_ERR_UNREACHABLE on a link that was up, it tries the
-     * same transport once more; after any other status it moves on to the next, if there is one. */
+    /* Reports a broken link, which the engine will reset. After MW_ERR_UNREACHABLE on a link that
+     * was up, it tries the same transport once more; after any other status it moves on to the
+     * next, if there is one. */
     void (*fail)(mw_route *route, mw_status status, const char *cause);
 
     /* Judges a peer's access to each span's `remote` and `length`, which are addresses of ours.

@@ -15,12 +15,28 @@ static pthread_mutex_t sink_lock = PTHREAD_MUTEX_INITIALIZER;
 static mw_log_sink current_sink = print_to_stderr;
 static void *sink_context;
 
-void mw_set_log_sink(mw_log_sink sink, void *context)
+static void lock_sink(void)
 {
     pthread_mutex_lock(&sink_lock);
+}
+
+static void unlock_sink(void)
+{
+    pthread_mutex_unlock(&sink_lock);
+}
+
+/* Else a child forked in the middle of a line could never log. */
+__attribute__((constructor)) static void guard_forks(void)
+{
+    pthread_atfork(lock_sink, unlock_sink, unlock_sink);
+}
+
+void mw_set_log_sink(mw_log_sink sink, void *context)
+{
+    lock_sink();
     current_sink = sink ? sink : print_to_stderr;
     sink_context = context;
-    pthread_mutex_unlock(&sink_lock);
+    unlock_sink();
 }
 
 void mw_log(mw_log_level threshold, mw_log_level level, const char *format, ...)
@@ -33,7 +49,7 @@ void mw_log(mw_log_level threshold, mw_log_level level, const char *format, ...)
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
 
-    pthread_mutex_lock(&sink_lock);
+    lock_sink();
     current_sink(sink_context, level, message);
-    pthread_mutex_unlock(&sink_lock);
+    unlock_sink();
 }

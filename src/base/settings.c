@@ -46,7 +46,8 @@ const mw_setting mw_setting_table[] = {
             .help = "Let peers on this machine map or read our memory, and do so with theirs. Off "
                     "leaves the ring."),
     SETTING(shm_threads, "SHM_THREADS", NULL, COUNT, .fallback = "0", .least = "0", .most = "16",
-            .help = "Copying threads for all peers together. 0 means one for each processor, up to 4."),
+            .help =
+                "Copying threads for all peers together. 0 means one for each processor, up to 4."),
     SETTING(tcp_threads, "TCP_THREADS", NULL, COUNT, .fallback = "0", .least = "0", .most = "64",
             .help = "I/O threads for all peers together. 0 means one for each processor, up to 8."),
     SETTING(tcp_connections, "TCP_CONNECTIONS", "MC_TCP_LANES_PER_PEER", COUNT, .fallback = "0",

@@ -14,7 +14,8 @@ static void *map_aligned(int fd, size_t bytes, int protection)
     if (bytes < MW_HUGE_PAGE)
         return mmap(NULL, bytes, protection, MAP_SHARED, fd, 0);
     size_t reserved = bytes + MW_HUGE_PAGE;
-    char *room = mmap(NULL, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    char *room =
+        mmap(NULL, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (room == MAP_FAILED)
         return MAP_FAILED;
     size_t before = -(uintptr_t)room % MW_HUGE_PAGE;

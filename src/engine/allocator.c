@@ -53,7 +53,8 @@ void mw_allocations_destroy(mw_allocations *allocations)
 
 static mw_registration *holder_of(const mw_allocations *allocations, const void *address)
 {
-    mw_registration *node = mw_region_tree_before(&allocations->tree, (uintptr_t)address, UINT64_MAX);
+    mw_registration *node =
+        mw_region_tree_before(&allocations->tree, (uintptr_t)address, UINT64_MAX);
     return node && (uintptr_t)address < node->end ? node : NULL;
 }
 
@@ -144,7 +145,8 @@ static mw_status parse_location(const char *location, int *numa_node)
     if (!location || !*location || strcmp(location, "*") == 0)
         return MW_OK;
     if (strcmp(location, "cpu") != 0 && strncmp(location, "cpu:", 4) != 0)
-        return mw_fail(MW_ERR_UNSUPPORTED, "cannot allocate at \"%.32s\"; use cpu or cpu:N", location);
+        return mw_fail(MW_ERR_UNSUPPORTED, "cannot allocate at \"%.32s\"; use cpu or cpu:N",
+                       location);
     return mw_location_index(location, numa_node);
 }
 
@@ -188,9 +190,11 @@ static mw_status deallocate(mw_allocations *allocations, void *memory)
     pthread_mutex_lock(&allocations->lock);
     mw_registration *node = holder_of(allocations, memory);
     if (!node || node->memory.address != memory)
-        status = mw_fail(MW_ERR_NOT_FOUND, "%p did not come from this engine's mw_allocate", memory);
+        status =
+            mw_fail(MW_ERR_NOT_FOUND, "%p did not come from this engine's mw_allocate", memory);
     else if (details_of(node)->registrations > 0)
-        status = mw_fail(MW_ERR_BUSY, "the memory at %p is still registered; unregister it first", memory);
+        status = mw_fail(MW_ERR_BUSY, "the memory at %p is still registered; unregister it first",
+                         memory);
     else
         mw_region_tree_remove(&allocations->tree, node);
     pthread_mutex_unlock(&allocations->lock);

@@ -34,9 +34,11 @@ static mw_status wait_for_write(mw_core *core, const uint64_t *word, uint64_t at
                                 int64_t deadline)
 {
     if ((uintptr_t)word % sizeof *word != 0)
-        return mw_fail(MW_ERR_INVALID, "the word at %p is not aligned to 8 bytes", (const void *)word);
+        return mw_fail(MW_ERR_INVALID, "the word at %p is not aligned to 8 bytes",
+                       (const void *)word);
     if (!is_registered(core, word))
-        return mw_fail(MW_ERR_LOCAL_RANGE, "no peer can write the word at %p; register it MW_READ_WRITE",
+        return mw_fail(MW_ERR_LOCAL_RANGE,
+                       "no peer can write the word at %p; register it MW_READ_WRITE",
                        (const void *)word);
     vigil watch = {core, (const _Atomic uint64_t *)word, at_least};
     int64_t spin_until = MW_MIN(mw_now() + core->settings.spin, deadline);

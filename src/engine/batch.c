@@ -87,14 +87,35 @@ static bool claim_place(void *context)
     return false;
 }
 
-static mw_status await_place(mw_peer_state *peer, int64_t deadline)
+/* The request belongs to the peer as it was before the wait, whatever happens during it. */
+static bool wait_for_place(mw_batch *batch)
 {
-    if (claim_place(peer) ||
-        mw_bell_await(&peer->core->transfer_ended, claim_place, peer, deadline))
-        return MW_OK;
-    return mw_fail(MW_ERR_TIMEOUT,
-                   "peer %s: the time limit passed while max_pending_transfers were under way",
-                   peer->name);
+    mw_peer_state *peer = batch->peer;
+    mw_peer_lock(peer);
+    mw_queue_bind(batch);
+    uint64_t era = peer->era;
+    mw_peer_unlock(peer);
+    if (!mw_bell_await(&peer->core->transfer_ended, claim_place, peer, batch->alarm))
+        return false;
+    mw_peer_lock(peer);
+    if (peer->era != era)
+        mw_queue_stop(batch, peer->era_ending,
+                      "it restarted or was disconnected while the request waited for room");
+    mw_peer_unlock(peer);
+    return true;
+}
+
+static mw_status await_place(mw_batch *batch)
+{
+    mw_peer_state *peer = batch->peer;
+    /* A health check must not take a busy peer for a dead one. */
+    if (batch->errand.verb == MW_VERB_PING || batch->errand.verb == MW_VERB_REGIONS)
+        atomic_fetch_add(&peer->pending, 1);
+    else if (!claim_place(peer) && !wait_for_place(batch))
+        return mw_fail(MW_ERR_TIMEOUT,
+                       "peer %s: the time limit passed while max_pending_transfers were under way",
+                       peer->name);
+    return MW_OK;
 }
 
 /* An unregistration looks for published batches once it has changed the regions. Checking and
@@ -129,7 +150,7 @@ mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb
     if (status != MW_OK)
         mw_set_error("request to peer %s: %s", peer->name, mw_last_error());
     else
-        status = await_place(peer, batch->alarm);
+        status = await_place(batch);
     if (status != MW_OK) {
         mw_batch_release(batch);
         return status;

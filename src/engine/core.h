@@ -57,6 +57,7 @@ struct mw_core {
     /* The control thread's. */
     mw_listener listener;
     mw_guests guests;
+    uint64_t last_epoch;
 };
 
 /* Every public call runs between these two. A bad handle gives NULL and sets the error message.

@@ -67,9 +67,10 @@ static json_t *describe_settings(void)
 
 static json_t *describe_limits(void)
 {
-    return json_pack("{s:i, s:i, s:i, s:i, s:i, s:i, s:i}", "engines", MW_MAX_ENGINES, "leases", MW_MAX_LEASES, "regions",
-                     MW_MAX_REGIONS, "peers", MW_MAX_PEERS, "transfers", MW_MAX_TRANSFERS,
-                     "entries", MW_MAX_ENTRIES, "notification_bytes", MW_MAX_NOTIFICATION_BYTES);
+    return json_pack("{s:i, s:i, s:i, s:i, s:i, s:i, s:i}", "engines", MW_MAX_ENGINES, "leases",
+                     MW_MAX_LEASES, "regions", MW_MAX_REGIONS, "peers", MW_MAX_PEERS, "transfers",
+                     MW_MAX_TRANSFERS, "entries", MW_MAX_ENTRIES, "notification_bytes",
+                     MW_MAX_NOTIFICATION_BYTES);
 }
 
 /* Into our own allocation, since the program may have given Jansson another allocator. */

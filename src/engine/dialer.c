@@ -4,6 +4,7 @@
 #include "base/socket.h"
 #include "engine/core.h"
 #include "engine/errands.h"
+#include "engine/queue.h"
 #include "engine/session.h"
 
 #include <stdlib.h>
@@ -92,9 +93,9 @@ static void try_address(mw_peer_state *peer)
         .flags = atomic_load(&peer->opens_in_progress) > 0 ? MW_HELLO_REOPENING : 0,
         .features = MW_WIRE_FEATURES,
         .incarnation = peer->core->incarnation,
-        .target_incarnation = peer->incarnation,
+        .opened_as = mw_hash_text(peer->name),
         .ticket = session->ticket,
-        .epoch = ++session->epoch,
+        .epoch = session->epoch = ++peer->core->last_epoch,
     };
     mw_copy_text(hello.text, sizeof hello.text, peer->core->name);
 
@@ -192,6 +193,12 @@ void mw_dialer_check_deadline(mw_peer_state *peer, int64_t now)
     if (now < session->attempt_deadline ||
         now - mw_loop_resumed_at(core->control) < core->settings.connect_timeout)
         return;
+    if (now >= session->connect_deadline && session->connect_deadline == session->patience_until) {
+        mw_peer_lock(peer);
+        mw_session_stalled(peer);
+        mw_peer_unlock(peer);
+        return;
+    }
     if (session->resolving)
         mw_session_fail(peer, MW_ERR_ADDRESS, MW_RECOVER_NEVER, "looking up its name timed out");
     else if (session->welcomed)

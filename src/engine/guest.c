@@ -12,6 +12,7 @@
 void mw_guests_init(mw_guests *guests)
 {
     mw_buckets_init(&guests->by_ticket);
+    mw_buckets_init(&guests->by_origin);
     for (int state = 0; state < MW_GUEST_STATES; state++)
         mw_list_init(&guests->by_state[state]);
 }
@@ -45,6 +46,7 @@ static void free_guest(mw_guest *guest)
     guest->core->guests.counts[guest->state]--;
     mw_list_remove(&guest->by_state);
     mw_list_remove(&guest->by_ticket);
+    mw_list_remove(&guest->by_origin);
     free(guest);
 }
 
@@ -142,6 +144,31 @@ static void on_request(mw_channel *channel, const mw_message *request)
 
 /* ---- Greetings ------------------------------------------------------------------------------ */
 
+static mw_list *origin_chain(mw_core *core, const mw_message *hello)
+{
+    return mw_bucket(&core->guests.by_origin, hello->incarnation ^ hello->opened_as);
+}
+
+/* Not by ticket: a peer that closed us and opened us again has none, but may have old writes in
+ * the network all the same. */
+static mw_guest *find_by_origin(mw_core *core, const mw_message *hello)
+{
+    mw_list *chain = origin_chain(core, hello);
+    mw_list_for_each (node, chain) {
+        mw_guest *guest = mw_container_of(node, mw_guest, by_origin);
+        if (guest->incarnation == hello->incarnation && guest->opened_as == hello->opened_as)
+            return guest;
+    }
+    return NULL;
+}
+
+static void begin_session(mw_guest *guest)
+{
+    guest->ticket = mw_random_id();
+    guest->newest_notification = guest->delivered = 0;
+    mw_list_move(mw_bucket(&guest->core->guests.by_ticket, guest->ticket), &guest->by_ticket);
+}
+
 static mw_guest *create_guest(mw_core *core, const mw_message *hello)
 {
     mw_guest *guest = calloc(1, sizeof *guest + core->transport_count * sizeof(mw_visit));
@@ -149,11 +176,12 @@ static mw_guest *create_guest(mw_core *core, const mw_message *hello)
         return NULL;
     guest->core = core;
     guest->incarnation = hello->incarnation;
-    guest->ticket = mw_random_id();
+    guest->opened_as = hello->opened_as;
     mw_copy_text(guest->name, sizeof guest->name, hello->text);
     for (unsigned i = 0; i < core->transport_count; i++)
         guest->visits[i].guest = guest;
-    mw_list_append(mw_bucket(&core->guests.by_ticket, guest->ticket), &guest->by_ticket);
+    mw_list_init(&guest->by_ticket);
+    mw_list_append(origin_chain(core, hello), &guest->by_origin);
     mw_list_append(&core->guests.by_state[MW_GUEST_PRESENT], &guest->by_state);
     core->guests.counts[MW_GUEST_PRESENT]++;
     return guest;
@@ -187,27 +215,25 @@ mw_status mw_guests_welcome(mw_core *core, mw_channel *channel, const mw_message
                                                .lockstep = true};
     if (hello->incarnation == 0)
         return mw_fail(MW_ERR_PROTOCOL, "the greeting has no incarnation");
-    mw_guest *guest = NULL;
-    if (hello->target_incarnation == core->incarnation)
-        guest = find_guest(&core->guests, hello->ticket);
+    mw_guest *guest = find_by_origin(core, hello);
     if (guest && hello->epoch <= guest->epoch)
         return mw_fail(MW_ERR_UNREACHABLE, "a newer connection has replaced this one");
-    if (guest && guest->state == MW_GUEST_EXPELLED) {
-        if (!(hello->flags & MW_HELLO_REOPENING))
-            return mw_fail(MW_ERR_DISCONNECTED, "it disconnected us; open it again to go on");
-        guest = NULL;
-    }
+    bool expelled = guest && guest->state == MW_GUEST_EXPELLED;
+    if (expelled && !(hello->flags & MW_HELLO_REOPENING))
+        return mw_fail(MW_ERR_DISCONNECTED, "it disconnected us; open it again to go on");
     bool present = guest && guest->state == MW_GUEST_PRESENT;
     if (!present && core->guests.counts[MW_GUEST_PRESENT] == MW_MAX_PEERS)
         return mw_fail(MW_ERR_LIMIT, "it already serves %d peers", MW_MAX_PEERS);
 
-    bool resumed = guest != NULL;
-    if (resumed)
+    bool resumed = guest && !expelled && guest->ticket == hello->ticket;
+    if (guest)
         change_state(guest, MW_GUEST_PRESENT); /* retires the old connections before we answer */
     else
         guest = create_guest(core, hello);
     if (!guest)
         return mw_fail(MW_ERR_NO_MEMORY, "it is out of memory");
+    if (!resumed)
+        begin_session(guest);
     guest->epoch = hello->epoch;
     guest->connects++;
     guest->channel = channel;

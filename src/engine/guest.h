@@ -33,10 +33,12 @@ struct mw_visit {
 struct mw_guest {
     mw_core *core;
     mw_list by_ticket;
+    mw_list by_origin;
     mw_list by_state;
     mw_guest_state state;
     char name[MW_NAME_SIZE];
     uint64_t incarnation;
+    uint64_t opened_as;
     uint64_t ticket;
     uint64_t epoch;
     mw_channel *channel;
@@ -48,6 +50,7 @@ struct mw_guest {
 
 typedef struct mw_guests {
     mw_buckets by_ticket;
+    mw_buckets by_origin;
     mw_list by_state[MW_GUEST_STATES]; /* longest in that state first */
     unsigned counts[MW_GUEST_STATES];
 } mw_guests;

@@ -105,7 +105,8 @@ static mw_status with_lease(mw_engine engine, mw_lease handle, mw_status (*act)(
     lease_state *lease = mw_handle_acquire(&core->leases, handle);
     if (!lease)
         return mw_core_leave(
-            core, mw_fail(MW_ERR_HANDLE, "the lease handle is unknown to this engine, or was released"));
+            core,
+            mw_fail(MW_ERR_HANDLE, "the lease handle is unknown to this engine, or was released"));
     mw_status status = act(lease);
     release(lease);
     return mw_core_leave(core, status);
@@ -128,7 +129,8 @@ static mw_status signal_owner(lease_state *lease)
 
 static mw_status revoke_handle(lease_state *lease)
 {
-    return mw_handle_revoke(lease) ? MW_OK : mw_fail(MW_ERR_HANDLE, "the lease was released already");
+    return mw_handle_revoke(lease) ? MW_OK
+                                   : mw_fail(MW_ERR_HANDLE, "the lease was released already");
 }
 
 mw_status mw_lease_check(mw_engine engine, mw_lease lease)

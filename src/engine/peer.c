@@ -199,12 +199,11 @@ mw_status mw_peer_query(mw_engine engine, mw_peer peer, mw_peer_info *info)
 typedef struct disconnection {
     mw_core *core;
     char name[MW_NAME_SIZE];
-    mw_peer_state **peers; /* every handle that leads to it, each with a reference */
+    mw_peer_state **peers; /* all that are open, each with a reference */
     size_t peer_count;
     bool found;
 } disconnection;
 
-/* One engine can be open under several names, and known to us as a guest under yet another. */
 static mw_status gather_peers(disconnection *order)
 {
     mw_core *core = order->core;
@@ -213,31 +212,31 @@ static mw_status gather_peers(disconnection *order)
     if (!order->peers)
         return mw_fail_no_memory("a list of peers");
     for (uint32_t slot = 0; slot < slots; slot++) {
-        mw_peer_state *peer = mw_handle_acquire_slot(&core->peers, slot);
-        if (!peer)
-            continue;
-        mw_peer_lock(peer);
-        bool matches =
-            strcmp(peer->name, order->name) == 0 || strcmp(peer->own_name, order->name) == 0;
-        mw_peer_unlock(peer);
-        if (matches)
-            order->peers[order->peer_count++] = peer;
-        else
-            mw_peer_release(peer);
+        order->peers[order->peer_count] = mw_handle_acquire_slot(&core->peers, slot);
+        order->peer_count += order->peers[order->peer_count] != NULL;
     }
     return MW_OK;
 }
 
+/* On the control thread, which is the only one that changes `own_name` and `incarnation`. One
+ * engine can be open under several names, and known to us as a guest under yet another. */
 static void cut_off(void *argument)
 {
     disconnection *order = argument;
-    order->found = mw_guests_expel(order->core, order->name, 0) || order->peer_count > 0;
+    order->found = mw_guests_expel(order->core, order->name, 0);
     for (size_t i = 0; i < order->peer_count; i++) {
-        mw_peer_state *peer = order->peers[i];
-        /* This thread is the only one that changes `own_name` and `incarnation`. */
-        mw_guests_expel(order->core, peer->incarnation ? peer->own_name : order->name,
-                        peer->incarnation);
-        mw_session_end(peer, MW_ERR_DISCONNECTED, "this engine disconnected it", false);
+        const mw_peer_state *named = order->peers[i];
+        if (strcmp(named->name, order->name) != 0 && strcmp(named->own_name, order->name) != 0)
+            continue;
+        order->found = true;
+        if (named->incarnation != 0)
+            mw_guests_expel(order->core, named->own_name, named->incarnation);
+        for (size_t j = 0; j < order->peer_count; j++) {
+            if (j == i ||
+                (named->incarnation != 0 && order->peers[j]->incarnation == named->incarnation))
+                mw_session_end(order->peers[j], MW_ERR_DISCONNECTED, "this engine disconnected it",
+                               false);
+        }
     }
 }
 

@@ -16,7 +16,7 @@ typedef struct mw_peer_state mw_peer_state;
 struct mw_route {
     mw_peer_state *peer;
     const mw_transport *transport;
-    void *link;           /* the transport's; NULL until the route is first chosen */
+    void *link; /* the transport's; NULL until the route is first chosen */
 
     /* Under the peer's lock. */
     mw_counters counters;
@@ -88,6 +88,9 @@ struct mw_peer_state {
     mw_fault fault;
     uint64_t incarnation; /* 0 until the first connection */
     char own_name[MW_NAME_SIZE];
+    uint64_t era;         /* counts restarts and disconnections */
+    mw_status era_ending; /* which of them the last one was */
+    bool progressed;      /* a slice has finished since the link last broke */
     mw_route routes[MW_MAX_TRANSPORTS];
     mw_route *route; /* the one in use, or last used */
     uint32_t streams_wanted;

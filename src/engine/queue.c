@@ -114,13 +114,13 @@ static void advance(mw_batch *batch)
 }
 
 /* A ping asks whether anybody is there; all other work is meant for one incarnation. */
-static void bind_to_link(mw_batch *batch)
+void mw_queue_bind(mw_batch *batch)
 {
     mw_peer_state *peer = batch->peer;
     if (batch->errand.verb == MW_VERB_PING)
         return;
     if (peer->state != MW_LINK_UP) {
-        batch->submitted_at = mw_now();
+        batch->submitted_at = batch->submitted_at ? batch->submitted_at : mw_now();
     } else if (batch->incarnation == 0 || batch->incarnation == peer->incarnation) {
         batch->incarnation = peer->incarnation;
         batch->connected = true;
@@ -138,7 +138,7 @@ void mw_queue_add(mw_batch *batch)
     if (peer->closed)
         mw_queue_stop(batch, MW_ERR_CANCELLED, "the peer was closed, or the engine destroyed");
     else
-        bind_to_link(batch);
+        mw_queue_bind(batch);
 
     mw_list_append(&peer->batches, &batch->in_peer);
     batch->unfinished_bytes = batch->entries.bytes;
@@ -267,7 +267,8 @@ void mw_route_finish(mw_route *route, mw_slice *slice)
     mw_cut *cut = mw_container_of(slice, mw_cut, slice);
     mw_batch *batch = cut->batch;
     mw_peer_lock(route->peer);
-    batch->reconnects = 0;
+    batch->reconnects = batch->interrupted_at = 0;
+    route->peer->progressed = true;
     route->broke_last_time = false;
     if (slice->refused && cut->merged) {
         /* A good entry may have been refused for its neighbour's sake. */

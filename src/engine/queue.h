@@ -19,6 +19,9 @@ void mw_queue_init(mw_peer_state *peer);
 /* Frees the spare slices. */
 void mw_queue_trim(mw_peer_state *peer);
 
+/* Ties the batch to the incarnation that is connected, or notes the time if none is. */
+void mw_queue_bind(mw_batch *batch);
+
 void mw_queue_add(mw_batch *batch);
 
 /* The route to drive for this batch's data, or NULL if there is none to drive now. */

@@ -92,7 +92,8 @@ bool mw_route_dial(mw_route *route, uint32_t stream)
     mw_peer_state *peer = route->peer;
     mw_peer_lock(peer);
     /* A transport without `connect` has no business dialling before the link is up. */
-    bool allowed = is_current(route) && (peer->state == MW_LINK_UP || route->transport->ops.connect);
+    bool allowed =
+        is_current(route) && (peer->state == MW_LINK_UP || route->transport->ops.connect);
     if (allowed) {
         peer->streams_wanted |= UINT32_C(1) << stream;
         peer->chore_wanted = true;
@@ -148,7 +149,9 @@ static void survey_route(survey *found, mw_route *route)
     mw_path *paths = &found->paths[found->count];
     size_t count = in_use && ops->methods ? ops->methods(route->link, paths) : 0;
     if (count == 0)
-        paths[count++] = (mw_path){.method = "", .carries = "everything", .in_use = in_use,
+        paths[count++] = (mw_path){.method = "",
+                                   .carries = "everything",
+                                   .in_use = in_use,
                                    .reason = in_use ? "" : reason};
     for (size_t i = 0; i < count; i++)
         paths[i].transport = ops->name;
@@ -194,7 +197,8 @@ mw_status mw_peer_paths(mw_engine engine, mw_peer peer, mw_path_visitor visit, v
         return mw_core_leave(core, MW_ERR_HANDLE);
     survey found = {0};
     for (const mw_transport_ops *ops = best_below(INT32_MAX);
-         ops && found.count + MW_MAX_METHODS <= MW_COUNT_OF(found.paths); ops = best_below(ops->rank))
+         ops && found.count + MW_MAX_METHODS <= MW_COUNT_OF(found.paths);
+         ops = best_below(ops->rank))
         survey_transport(&found, state, ops);
     mw_peer_release(state);
     mw_core_leave(core, MW_OK);

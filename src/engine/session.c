@@ -16,7 +16,7 @@
 /* ---- Breaking ------------------------------------------------------------------------------- */
 
 void mw_session_break(mw_peer_state *peer, mw_status status, mw_recovery recovery,
-                        const char *cause)
+                      const char *cause)
 {
     if (peer->state != MW_LINK_UP && peer->state != MW_LINK_CONNECTING)
         return;
@@ -40,17 +40,48 @@ void mw_session_fail(mw_peer_state *peer, mw_status status, mw_recovery recovery
     mw_peer_unlock(peer);
 }
 
+static void describe_stall(const mw_peer_state *peer, char cause[MW_CAUSE_SIZE])
+{
+    snprintf(cause, MW_CAUSE_SIZE,
+             "it made no progress for %g s; if it is only busy, raise MOONWIRE_STALL_TIMEOUT",
+             mw_seconds(peer->core->settings.stall_timeout));
+}
+
+static void judge_survivor(mw_batch *batch, int64_t now)
+{
+    const mw_peer_state *peer = batch->peer;
+    const mw_settings *settings = &peer->core->settings;
+    const mw_fault *fault = &peer->fault;
+    bool interrupted = !mw_list_empty(&batch->returned);
+    /* One that only waited its turn on a working link is not to blame. */
+    batch->reconnects +=
+        fault->recovery == MW_RECOVER_LIMITED && (interrupted || !peer->progressed);
+    if (interrupted && batch->interrupted_at == 0)
+        batch->interrupted_at = now;
+
+    if (fault->recovery == MW_RECOVER_NEVER || batch->reconnects > settings->max_reconnects) {
+        mw_queue_stop(batch, fault->status, fault->cause);
+    } else if (interrupted && now - batch->interrupted_at >= settings->stall_timeout) {
+        /* Each reset restarts the stall clock, so a run of them needs a deadline of its own. */
+        char cause[MW_CAUSE_SIZE];
+        describe_stall(peer, cause);
+        mw_queue_stop(batch, MW_ERR_STALLED, cause);
+    }
+}
+
 static void judge_survivors(mw_peer_state *peer)
 {
-    const mw_fault *fault = &peer->fault;
-    if (fault->recovery == MW_RECOVER_ALWAYS)
-        return;
-    mw_list_for_each (node, &peer->batches) {
-        mw_batch *batch = mw_container_of(node, mw_batch, in_peer);
-        if (fault->recovery == MW_RECOVER_NEVER ||
-            ++batch->reconnects > peer->core->settings.max_reconnects)
-            mw_queue_stop(batch, fault->status, fault->cause);
-    }
+    int64_t now = mw_now();
+    mw_list_for_each (node, &peer->batches)
+        judge_survivor(mw_container_of(node, mw_batch, in_peer), now);
+    peer->progressed = false;
+}
+
+void mw_session_stalled(mw_peer_state *peer)
+{
+    char cause[MW_CAUSE_SIZE];
+    describe_stall(peer, cause);
+    mw_session_break(peer, MW_ERR_STALLED, MW_RECOVER_NEVER, cause);
 }
 
 /* When the peer last gave a sign of life on whatever we are waiting for. Under the lock. */
@@ -98,10 +129,17 @@ static void tear_down(mw_peer_state *peer)
     peer->session.was_up = peer->session.welcomed = false;
 }
 
+static void end_era(mw_peer_state *peer, mw_status ending)
+{
+    peer->era++;
+    peer->era_ending = ending;
+}
+
 void mw_session_end(mw_peer_state *peer, mw_status status, const char *cause, bool forever)
 {
     mw_peer_lock(peer);
     peer->closed |= forever;
+    end_era(peer, status);
     mw_queue_stop_all(peer, status, cause);
     mw_session_break(peer, status, MW_RECOVER_ALWAYS, cause);
     bool broken = peer->state == MW_LINK_BROKEN;
@@ -116,6 +154,8 @@ void mw_session_end(mw_peer_state *peer, mw_status status, const char *cause, bo
 static void sift_batches(mw_peer_state *peer, const mw_message *welcome)
 {
     bool restarted = peer->incarnation != 0 && peer->incarnation != welcome->incarnation;
+    if (peer->incarnation != 0 && !(welcome->flags & MW_WELCOME_RESUMED))
+        end_era(peer, restarted ? MW_ERR_RESTARTED : MW_ERR_DISCONNECTED);
     /* It measured its uptime at some moment between our greeting and now. */
     int64_t measured_at = MW_MAX(peer->session.greeted_at, mw_now() - RESTART_DOUBT);
     int64_t started_at = measured_at - (int64_t)MW_MIN(welcome->uptime, (uint64_t)measured_at);
@@ -128,8 +168,9 @@ static void sift_batches(mw_peer_state *peer, const mw_message *welcome)
                                      ? batch->incarnation != welcome->incarnation
                                      : restarted && batch->submitted_at < started_at;
         if (meant_for_another) {
-            mw_queue_stop(batch, MW_ERR_RESTARTED,
-                          "it restarted since the request was made; fetch its addresses again");
+            mw_queue_stop(
+                batch, MW_ERR_RESTARTED,
+                "it has restarted, and the request was for the old one; fetch its addresses again");
         } else if (batch->connected && !(welcome->flags & MW_WELCOME_RESUMED)) {
             mw_queue_stop(batch, MW_ERR_DISCONNECTED, "it ended the session that this belonged to");
         } else {
@@ -206,18 +247,6 @@ static void run_chore(mw_task *task)
         keep_link_busy(peer);
 }
 
-static void check_for_stall(mw_peer_state *peer, int64_t data_progress, int64_t now)
-{
-    int64_t limit = peer->core->settings.stall_timeout;
-    if (now - last_progress(peer, data_progress, now) < limit)
-        return;
-    char cause[MW_CAUSE_SIZE];
-    snprintf(cause, sizeof cause,
-             "it made no progress for %g s; if it is only busy, raise MOONWIRE_STALL_TIMEOUT",
-             mw_seconds(limit));
-    mw_session_break(peer, MW_ERR_STALLED, MW_RECOVER_NEVER, cause);
-}
-
 static void on_tick(mw_ticker *ticker, int64_t now)
 {
     mw_peer_state *peer = mw_container_of(ticker, mw_peer_state, session.ticker);
@@ -230,8 +259,9 @@ static void on_tick(mw_ticker *ticker, int64_t now)
         peer->busy_since = 0;
     else if (peer->busy_since == 0)
         peer->busy_since = now;
-    if (peer->state == MW_LINK_UP)
-        check_for_stall(peer, data_progress, now);
+    if (peer->state == MW_LINK_UP &&
+        now - last_progress(peer, data_progress, now) >= peer->core->settings.stall_timeout)
+        mw_session_stalled(peer);
     bool connecting = peer->state == MW_LINK_CONNECTING;
     if (!connecting && !peer->recently_busy && mw_list_empty(&peer->batches)) {
         peer->watched = false;

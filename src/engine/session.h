@@ -25,6 +25,8 @@ void mw_session_fail(mw_peer_state *peer, mw_status status, mw_recovery recovery
 void mw_session_welcomed(mw_peer_state *peer, const mw_message *welcome);
 
 /* Any thread, under the peer's lock. As mw_session_fail(). */
-void mw_session_break(mw_peer_state *peer, mw_status status, mw_recovery recovery, const char *cause);
+void mw_session_break(mw_peer_state *peer, mw_status status, mw_recovery recovery,
+                      const char *cause);
+void mw_session_stalled(mw_peer_state *peer);
 
 #endif

@@ -21,9 +21,8 @@ enum { MOST_FIELDS = 8 };
 
 /* New fields go at the end of a row: older readers ignore the bytes after those that they know. */
 static const field layouts[][MOST_FIELDS + 1] = {
-    [MW_MESSAGE_HELLO] = {FIELD(64, features), FIELD(64, incarnation),
-                          FIELD(64, target_incarnation), FIELD(64, ticket), FIELD(64, epoch),
-                          FIELD(32, flags), FIELD(TEXT, text)},
+    [MW_MESSAGE_HELLO] = {FIELD(64, features), FIELD(64, incarnation), FIELD(64, opened_as),
+                          FIELD(64, ticket), FIELD(64, epoch), FIELD(32, flags), FIELD(TEXT, text)},
     [MW_MESSAGE_WELCOME] = {FIELD(64, features), FIELD(64, incarnation), FIELD(64, ticket),
                             FIELD(64, uptime), FIELD(32, flags), FIELD(TEXT, text),
                             FIELD(TEXT, transports)},

@@ -43,11 +43,11 @@ typedef struct mw_message {
     uint32_t type;
     uint32_t flags;
     uint64_t features;
-    uint64_t incarnation;        /* the sender's */
-    uint64_t target_incarnation; /* the one that issued `ticket` */
-    uint64_t ticket;             /* names a session across reconnections */
-    uint64_t epoch;              /* counts the session's connection attempts */
-    uint64_t uptime;             /* nanoseconds since the sender's engine started */
+    uint64_t incarnation; /* the sender's */
+    uint64_t opened_as;   /* a hash of the name that the sender dialled */
+    uint64_t ticket;      /* names a session across reconnections */
+    uint64_t epoch;       /* counts the sender's connection attempts */
+    uint64_t uptime;      /* nanoseconds since the sender's engine started */
     uint64_t sequence;
     uint32_t stream;
     uint32_t verb;

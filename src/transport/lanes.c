@@ -16,7 +16,12 @@ static void hand_over_and_unlock(mw_lane *lane)
 
 void mw_lane_work(mw_lane *lane, mw_turn turn)
 {
-    pthread_mutex_lock(&lane->lock);
+    /* A waiter can keep the lock for a whole transfer, and hands over when it leaves. */
+    while (pthread_mutex_trylock(&lane->lock) != 0) {
+        if (atomic_load(&lane->attended))
+            return;
+        sched_yield();
+    }
     lane->set->take_turn(lane, turn);
     hand_over_and_unlock(lane);
 }

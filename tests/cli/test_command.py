@@ -103,6 +103,14 @@ class Blocks(CommandTest):
             self.assertAlmostEqual(report["throughput_gb_s"] / rate, 1, places=3)
             self.assertTrue(0 < report["latency_us"]["p50"] <= report["latency_us"]["p99"])
 
+    def test_a_local_target_is_reached_through_shared_memory_unless_tcp_is_forced(self):
+        for flag in ("--allocator=engine", "--allocator=system"):
+            for operation in ("read", "write"):
+                report = self.report("bench", *QUICK[:2], flag, "--operation", operation)
+                self.assertEqual((report["transport"], report["verified"]), ("shm", True))
+        forced = run("bench", *QUICK[:2], "--json", MC_FORCE_TCP="1")
+        self.assertEqual(json.loads(forced.stdout)["transport"], "tcp")
+
     def test_mooncakes_spellings_work(self):
         flags = "--segment-size 8388608 -batch_size=4 --nouse_vram --init_mem=true --gpu_id=-1"
         flags += " --metadata_server=P2PHANDSHAKE --auto-discovery --backend=classic --memory=cpu:0"
@@ -136,7 +144,9 @@ class Blocks(CommandTest):
                 flags += ["--requests=1"] if "model" in flag else []
                 self.assertTrue(self.report("bench", *QUICK, *flags)["verified"])
             self.assertEqual(self.report("ping", name)["peer"], name)
-            self.assertIn("answers", run("ping", name).stdout)
+            self.assertRegex(run("ping", name).stdout, "shm +passed over: the peer does not offer")
+            paths = self.report("ping", name)["paths"]
+            self.assertEqual([path["transport"] for path in paths if path["in_use"]], ["tcp"])
             self.assert_fails(
                 run("bench", f"--segment_id={name}", "--block_size=1M", "--buffer_size=1M"),
                 "too small",

@@ -185,7 +185,7 @@ static atomic_bool cease;
 static size_t keep_writing(pair *p, size_t number)
 {
     while (!atomic_load(&cease)) {
-        if (move(p, MW_WRITE, 0, number == 0 ? 4 * KIB : p->bytes) == MW_ERR_DISCONNECTED)
+        if (move(p, MW_WRITE, number * MIB, number == 0 ? 4 * KIB : MIB) == MW_ERR_DISCONNECTED)
             sleep_ms(1);
     }
     return 0;
@@ -243,8 +243,9 @@ static size_t keep_reading(pair *p, size_t number)
 {
     size_t leaks = 0;
     while (!atomic_load(&cease)) {
-        move(p, MW_READ, 0, p->bytes);
-        leaks += memchr(p->local, MINE, p->bytes) != NULL;
+        /* A pull is checked afterwards, so a read that then fails may have seen anything. */
+        bool failed = move(p, MW_READ, 0, p->bytes) != MW_OK;
+        leaks += !(failed && strcmp(protocol, "shm") == 0) && memchr(p->local, MINE, p->bytes);
     }
     return leaks;
 }
@@ -264,7 +265,7 @@ static void keep_secrets_while_unregistered(pair *p)
 
 PAIR_TEST(nothing_is_read_after_unregistering)
 {
-    pair *p = PAIR(0);
+    pair *p = PAIR(.bytes = 4 * MIB);
     atomic_store(&cease, false);
     assert_int_equal(failures_of_workers(p, 1, keep_reading, keep_secrets_while_unregistered), 0);
     assert_true(total_counters(p->engine, false).bytes_read > 0);

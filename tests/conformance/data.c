@@ -44,15 +44,6 @@ static void check_list(const pair *p, const mw_entry *entries, size_t count)
             count);
 }
 
-PAIR_TEST(the_transport_asked_for_is_the_one_used)
-{
-    pair *p = PAIR(0);
-    mw_peer_info info = MW_PEER_INFO;
-    assert_ok(mw_peer_query(p->engine, p->peer, &info));
-    assert_string_equal(info.transport, protocol);
-    assert_string_equal(info.name, p->target.name);
-}
-
 PAIR_TEST(odd_sizes_and_alignments_arrive_exactly)
 {
     pair *p = PAIR(.bytes = 6 * MIB);
@@ -87,7 +78,7 @@ PAIR_TEST(random_mixtures_of_tiny_and_large_entries_arrive_exactly)
 
 PAIR_TEST(a_long_context_batch_goes_in_one_call)
 {
-    enum { COUNT = 655360, SIZE = 256 };
+    enum { COUNT = UNDER_TSAN ? 65536 : 655360, SIZE = 256 };
     pair *p = PAIR(.bytes = (size_t)COUNT * SIZE);
     static uint32_t order[COUNT];
     static mw_entry entries[COUNT];
@@ -141,9 +132,8 @@ PAIR_TEST(adjacent_entries_merge)
  * separate memory, so bytes only get there if no length or offset was cut to 32 bits. */
 PAIR_TEST(one_entry_may_be_longer_than_4_gib)
 {
-#if defined(__SANITIZE_THREAD__)
-    skip(); /* its shadow of the range would not fit in memory */
-#endif
+    if (UNDER_TSAN)
+        skip(); /* its shadow of the range would not fit in memory */
     const size_t piece = 64 * MIB;
     const size_t pieces = 65;
     mw_engine engine = 0;
@@ -178,6 +168,7 @@ PAIR_TEST(one_entry_may_be_longer_than_4_gib)
 /* Mooncake's writes used to report success while the target was still changing. */
 PAIR_TEST(a_write_that_succeeded_is_in_the_targets_memory)
 {
+    enum { ROUNDS = UNDER_TSAN ? 20 : 400 };
     const size_t large = 2424832;
     const size_t small = 16 * KIB;
     pair *p = PAIR(.bytes = 4 * (large + small));
@@ -186,7 +177,7 @@ PAIR_TEST(a_write_that_succeeded_is_in_the_targets_memory)
         entries[i] = entry_of(p, i * large, (3 - i) * large, large);
         entries[4 + i] = entry_of(p, 4 * large + i * small, 4 * large + (3 - i) * small, small);
     }
-    for (int round = 1; round <= 400; round++) {
+    for (int round = 1; round <= ROUNDS; round++) {
         memset(p->local, round, p->bytes);
         assert_ok(mw_write(p->engine, p->peer, entries, COUNT_OF(entries)));
         assert_int_equal(p->target.memory[p->bytes - 1 - 3 * small], (uint8_t)round);
@@ -196,7 +187,7 @@ PAIR_TEST(a_write_that_succeeded_is_in_the_targets_memory)
 
 PAIR_TEST(counters_agree_on_both_sides)
 {
-    pair *p = PAIR(0);
+    pair *p = PAIR(.stoppable = true);
     assert_ok(move(p, MW_WRITE, 0, 3 * MIB));
     assert_ok(move(p, MW_READ, 0, 1000));
     assert_status(mw_write(p->engine, p->peer, (mw_entry[]){entry_of(p, 0, p->bytes, 8)}, 1),

@@ -14,7 +14,7 @@ static void forbid_touching(const pair *p, size_t offset, size_t length)
 
 PAIR_TEST(a_write_to_a_stopped_peer_does_not_succeed_until_it_runs)
 {
-    pair *p = PAIR(0);
+    pair *p = PAIR(.stoppable = true);
     warm_up(p);
     memset(p->local, 1, p->bytes);
     target_pause(&p->target);
@@ -33,7 +33,7 @@ PAIR_TEST(a_write_to_a_stopped_peer_does_not_succeed_until_it_runs)
 
 PAIR_TEST(a_stopped_peer_fails_by_the_deadline_and_others_go_on)
 {
-    pair *p = PAIR(.bytes = 256 * MIB, .settings = QUICK_DEADLINES);
+    pair *p = PAIR(.stoppable = true, .bytes = 256 * MIB, .settings = QUICK_DEADLINES);
     mw_peer third = 0;
     target_start(&p->third, protocol, MIB, NULL);
     assert_ok(target_register(&p->third, 0, MIB, MW_READ_WRITE));
@@ -68,7 +68,7 @@ PAIR_TEST(a_notification_or_probe_to_a_stopped_peer_ends_too)
 
 PAIR_TEST(a_killed_peer_ends_its_transfers_without_waiting_for_the_deadline)
 {
-    pair *p = PAIR(.settings = SETTINGS("stall_timeout=3600"));
+    pair *p = PAIR(.stoppable = true, .settings = SETTINGS("stall_timeout=3600"));
     warm_up(p);
     target_pause(&p->target);
     mw_transfer transfers[] = {start_move(p, MW_WRITE, 0, 8 * MIB),
@@ -101,7 +101,7 @@ static void end_early(pair *p, mw_transfer transfer, ending how)
 PAIR_TEST(an_ended_transfer_never_touches_its_buffer_again)
 {
     const size_t length = 32 * MIB;
-    pair *p = PAIR(.bytes = length + MIB);
+    pair *p = PAIR(.stoppable = true, .bytes = length + MIB);
     for (ending how = BY_CANCEL; how <= BY_CLOSE; how++) {
         for (mw_op op = MW_READ; op <= MW_WRITE; op++) {
             warm_up(p);
@@ -131,7 +131,7 @@ PAIR_TEST(an_ended_transfer_never_touches_its_buffer_again)
 
 PAIR_TEST(cancelling_one_transfer_spares_the_others)
 {
-    pair *p = PAIR(.settings = SETTINGS("connect_timeout=1s"));
+    pair *p = PAIR(.stoppable = true, .settings = SETTINGS("connect_timeout=1s"));
     warm_up(p);
     pattern_fill(p->local, 1, 0, p->bytes);
     target_pause(&p->target);
@@ -144,6 +144,31 @@ PAIR_TEST(cancelling_one_transfer_spares_the_others)
     target_resume(&p->target);
     assert_ok(finish(p, spared));
     assert_memory_equal(p->target.memory + 4 * MIB, p->local + 4 * MIB, 12 * MIB);
+}
+
+PAIR_TEST(a_survivor_of_a_cancel_still_ends_as_stalled)
+{
+    pair *p = PAIR(.stoppable = true,
+                   .settings = SETTINGS("stall_timeout=1500ms", "connect_timeout=500ms"));
+    warm_up(p);
+    target_pause(&p->target);
+    mw_transfer doomed = start_move(p, MW_WRITE, 0, 8);
+    mw_transfer survivor = start_move(p, MW_WRITE, 8, 8);
+    assert_ok(mw_transfer_release(p->engine, doomed));
+    assert_status(finish(p, survivor), MW_ERR_STALLED);
+}
+
+PAIR_TEST(disconnecting_covers_every_name_of_the_peer)
+{
+    pair *p = PAIR(.stoppable = true);
+    char alias[MW_NAME_SIZE];
+    mw_peer by_alias = 0;
+    snprintf(alias, sizeof alias, "localhost:%u", p->target.port);
+    assert_ok(mw_peer_open(p->engine, alias, &by_alias));
+    target_pause(&p->target);
+    mw_transfer transfer = start_move(p, MW_READ, 0, 8);
+    assert_ok(mw_disconnect(p->engine, alias, PATIENCE_MS));
+    assert_status(mw_transfer_test(p->engine, transfer), MW_ERR_DISCONNECTED);
 }
 
 PAIR_TEST(after_a_cancel_each_entry_tells_the_truth)
@@ -192,7 +217,6 @@ PAIR_TEST(wait_any_and_the_descriptor_report_the_transfer_that_ended)
     struct pollfd event = {.events = POLLIN};
     assert_ok(mw_engine_fd(p->engine, &event.fd));
     assert_int_equal(poll(&event, 1, 0), 1);
-    assert_ok(mw_engine_fd_clear(p->engine));
 
     target_pause(&p->target);
     target_pause(&p->third);
@@ -203,6 +227,7 @@ PAIR_TEST(wait_any_and_the_descriptor_report_the_transfer_that_ended)
         &transfers[1]));
     size_t index = 9;
     assert_status(mw_transfer_wait_any(p->engine, transfers, 2, 50, &index), MW_PENDING);
+    assert_ok(mw_engine_fd_clear(p->engine));
     assert_int_equal(poll(&event, 1, 0), 0);
 
     target_resume(&p->third);
@@ -227,7 +252,7 @@ static size_t wait_in_vain(pair *p, size_t number)
 
 PAIR_TEST(waiters_sleep)
 {
-    pair *p = PAIR(0);
+    pair *p = PAIR(.stoppable = true);
     warm_up(p);
     target_pause(&p->target);
     double before = processor_seconds();

@@ -74,6 +74,59 @@ PAIR_TEST(submissions_over_the_limit_wait)
     assert_int_equal(atomic_load(&accepted), 12);
 }
 
+static mw_status outcome_of_waiting;
+
+static size_t wait_for_room(pair *p, size_t number)
+{
+    outcome_of_waiting = move(p, MW_WRITE, 0, 8);
+    return 0;
+}
+
+static void disconnect_meanwhile(pair *p)
+{
+    sleep_ms(300);
+    assert_ok(mw_disconnect(p->engine, p->peer_name, PATIENCE_MS));
+    target_resume(&p->target);
+}
+
+PAIR_TEST(a_submission_that_waits_does_not_outlive_a_disconnection)
+{
+    pair *p = PAIR(.stoppable = true, .settings = SETTINGS("max_pending_transfers=1"));
+    target_pause(&p->target);
+    start_move(p, MW_WRITE, 0, 8);
+    failures_of_workers(p, 1, wait_for_room, disconnect_meanwhile);
+    assert_status(outcome_of_waiting, MW_ERR_DISCONNECTED);
+}
+
+static void restart_meanwhile(pair *p)
+{
+    sleep_ms(300);
+    target replacement = p->target; /* the waiting thread reads the original */
+    target_kill(&replacement);
+    target_restart(&replacement);
+    p->target.process = replacement.process;
+    p->target.commands = replacement.commands;
+    relay_cut(p->relay);
+    relay_stall(p->relay, 0);
+}
+
+PAIR_TEST(a_submission_that_waits_does_not_reach_a_restarted_peer)
+{
+    pair *p = PAIR(.relayed = true, .settings = SETTINGS("max_pending_transfers=1"));
+    relay_stall(p->relay, RELAY_BOTH);
+    start_move(p, MW_WRITE, 0, 8);
+    failures_of_workers(p, 1, wait_for_room, restart_meanwhile);
+    assert_status(outcome_of_waiting, MW_ERR_RESTARTED);
+}
+
+PAIR_TEST(a_busy_peer_still_answers_probes)
+{
+    pair *p = PAIR(.relayed = true, .settings = SETTINGS("max_pending_transfers=1"));
+    relay_slow(p->relay, 100 * KIB);
+    start_move(p, MW_WRITE, 0, p->bytes);
+    assert_ok(mw_peer_probe(p->engine, p->peer, PATIENCE_MS));
+}
+
 PAIR_TEST(threads_do_not_grow_with_peers)
 {
     enum { PEERS = 24 };

@@ -1,13 +1,53 @@
 /* The promises of docs/guarantees.md, checked on one transport across real processes.
- * Usage: test_conformance TRANSPORT */
+ *
+ * Usage: test_conformance TRANSPORT [CIRCUMSTANCE], where the circumstance is one of:
+ *   allocated    the target's memory is from mw_allocate(), so shm maps it
+ *   seccomp      a filter forbids process_vm_readv in every process, so shm uses its ring
+ *   other-user   the target runs as nobody, so it cannot read the initiator */
 #include "support/pair.h"
+
+#include <sys/syscall.h>
+
+enum { SKIPPED = 77 };
+
+static bool filtered;
+
+PAIR_TEST(the_route_under_test_is_the_one_in_use)
+{
+    pair *p = PAIR(0);
+    mw_peer_info info = MW_PEER_INFO;
+    assert_ok(mw_peer_query(p->engine, p->peer, &info));
+    assert_string_equal(info.transport, protocol);
+    assert_string_equal(info.name, p->target.name);
+    assert_null(passed_over(p, protocol));
+
+    warm_up(p);
+    uint64_t served = target_counters(&p->target).bytes_read;
+    assert_ok(move(p, MW_READ, 0, MIB));
+    assert_int_equal(target_counters(&p->target).bytes_read - served,
+                     usual_habits.allocated ? 0 : MIB);
+    if (filtered)
+        assert_non_null(strstr(passed_over(p, "cross-memory read"), "forbids"));
+    if (filtered || usual_habits.other_user)
+        assert_non_null(strstr(passed_over(p, "cross-memory write"), "forbids"));
+}
 
 int main(int argc, char **argv)
 {
     become_target_if_asked(argc, argv);
-    if (argc != 2) {
-        fprintf(stderr, "usage: %s TRANSPORT\n", argv[0]);
+    const char *circumstance = argc == 3 ? argv[2] : "";
+    usual_habits.allocated = strcmp(circumstance, "allocated") == 0;
+    usual_habits.other_user = strcmp(circumstance, "other-user") == 0;
+    filtered = strcmp(circumstance, "seccomp") == 0;
+    if (argc != 2 + (usual_habits.allocated || usual_habits.other_user || filtered)) {
+        fprintf(stderr, "usage: %s TRANSPORT [allocated|seccomp|other-user]\n", argv[0]);
         return EXIT_FAILURE;
+    }
+    if ((usual_habits.other_user && geteuid() != 0) ||
+        (filtered && !forbid_system_call(SYS_process_vm_readv))) {
+        printf("[  SKIPPED ] conformance with %s, which this process cannot bring about\n",
+               circumstance);
+        return SKIPPED;
     }
     protocol = argv[1];
     return run_all_tests("conformance");

@@ -6,16 +6,35 @@
 /* Long enough for bytes that were let go to have landed, if they were going to. */
 #define SETTLE_MS 150
 
+static uint64_t bytes_moved(const pair *p)
+{
+    mw_counters counters = total_counters(p->engine, false);
+    return counters.bytes_read + counters.bytes_written;
+}
+
+/* Far more often than max_reconnects, but always after some progress. */
+static void move_through_cuts(const pair *p, mw_op op)
+{
+    mw_transfer transfer = start_move(p, op, 0, p->bytes);
+    while (mw_transfer_test(p->engine, transfer) == MW_PENDING) {
+        uint64_t before = bytes_moved(p);
+        assert_eventually(bytes_moved(p) > before + MIB ||
+                          mw_transfer_test(p->engine, transfer) != MW_PENDING);
+        relay_cut(p->relay);
+    }
+    assert_ok(finish(p, transfer));
+    assert_int_equal(memcmp(p->target.memory, p->local, p->bytes), 0);
+}
+
 PAIR_TEST(transfers_survive_cuts_with_every_byte_in_place)
 {
-    pair *p = PAIR(.bytes = 48 * MIB, .relayed = true, .settings = SETTINGS("tcp_frame_size=128K"));
-    relay_cut_every(p->relay, 7 * MIB + 12345);
+    pair *p =
+        PAIR(.relayed = true, .settings = SETTINGS("tcp_frame_size=128K", "tcp_connections=2"));
+    relay_slow(p->relay, 20 * MIB);
     pattern_fill(p->local, 1, 0, p->bytes);
-    assert_ok(move(p, MW_WRITE, 0, p->bytes));
-    assert_int_equal(memcmp(p->target.memory, p->local, p->bytes), 0);
+    move_through_cuts(p, MW_WRITE);
     pattern_fill(p->target.memory, 2, 0, p->bytes);
-    assert_ok(move(p, MW_READ, 0, p->bytes));
-    assert_int_equal(memcmp(p->target.memory, p->local, p->bytes), 0);
+    move_through_cuts(p, MW_READ);
     mw_counters counters = total_counters(p->engine, false);
     assert_true(counters.connects > 10 && counters.slices_resent > 10);
     assert_int_equal(counters.bytes_written, p->bytes);
@@ -57,6 +76,19 @@ PAIR_TEST(a_time_limit_ends_even_a_moving_transfer)
                                                           .entry_count = 1,
                                                           .time_limit_ms = 100})),
                   MW_ERR_TIMEOUT);
+}
+
+PAIR_TEST(a_run_of_cancels_does_not_keep_a_stuck_transfer_alive)
+{
+    pair *p = PAIR(.relayed = true, .settings = SETTINGS("stall_timeout=1s", "tcp_connections=1"));
+    relay_slow(p->relay, 50 * KIB); /* enough for greetings, never for a slice */
+    mw_transfer stuck = start_move(p, MW_WRITE, 0, MIB);
+    mw_entry entry = entry_of(p, 0, 0, 60 * KIB);
+    mw_request brief = MW_REQUEST(.peer = p->peer, .op = MW_WRITE, .entries = &entry,
+                                  .entry_count = 1, .time_limit_ms = 200);
+    assert_eventually(mw_run(p->engine, &brief) != MW_OK &&
+                      mw_transfer_test(p->engine, stuck) != MW_PENDING);
+    assert_status(finish(p, stuck), MW_ERR_STALLED);
 }
 
 PAIR_TEST(a_small_transfer_does_not_wait_behind_a_huge_one)
@@ -116,7 +148,7 @@ static void deliver_and_expect(const pair *p, uint8_t value)
     assert_true(all_bytes_are(p->target.memory, value, 4 * KIB));
 }
 
-/* The promises allow this. It also shows that the next three tests can fail. */
+/* The promises allow this. It also shows that the next four tests can fail. */
 PAIR_TEST(a_failed_write_may_still_land_if_nobody_prevents_it)
 {
     pair *p = strand_a_write();
@@ -127,6 +159,16 @@ PAIR_TEST(a_failed_write_may_still_land_if_nobody_prevents_it)
 PAIR_TEST(a_late_write_cannot_overwrite_a_newer_one)
 {
     pair *p = strand_a_write();
+    memset(p->local, 2, 4 * KIB);
+    assert_ok(move(p, MW_WRITE, 0, 4 * KIB));
+    deliver_and_expect(p, 2);
+}
+
+PAIR_TEST(a_late_write_cannot_overwrite_one_made_after_closing_and_opening)
+{
+    pair *p = strand_a_write();
+    assert_ok(mw_peer_close(p->engine, p->peer));
+    assert_ok(mw_peer_open(p->engine, p->peer_name, &p->peer));
     memset(p->local, 2, 4 * KIB);
     assert_ok(move(p, MW_WRITE, 0, 4 * KIB));
     deliver_and_expect(p, 2);

@@ -112,3 +112,34 @@ PAIR_TEST(notifications_whose_answers_were_lost_arrive_once)
     assert_status(target_take(&p->target, 0, &taken), MW_PENDING);
     assert_int_equal(total_counters(p->engine, false).connects, 2);
 }
+
+static uint64_t *watched_word(const pair *p)
+{
+    return (uint64_t *)(p->local + 64);
+}
+
+static size_t sleep_until_written(pair *p, size_t number)
+{
+    return mw_wait_for_write(p->engine, watched_word(p), 2, PATIENCE_MS) != MW_OK;
+}
+
+static void write_one_and_then_two(pair *p)
+{
+    for (uint64_t value = 1; value <= 2; value++) {
+        sleep_ms(100);
+        memcpy(p->target.memory, &value, sizeof value);
+        assert_ok(target_write_word(&p->target, p->name, (uintptr_t)watched_word(p)));
+    }
+}
+
+PAIR_TEST(a_caller_can_sleep_until_a_peers_write_has_arrived)
+{
+    pair *p = PAIR(0);
+    assert_status(mw_wait_for_write(p->engine, watched_word(p), 1, 0), MW_ERR_LOCAL_RANGE);
+    assert_ok(mw_register(p->engine, watched_word(p), 8, MW_READ_WRITE));
+    expect_races_on(watched_word(p), 8);
+    assert_status(mw_wait_for_write(p->engine, watched_word(p), 1, 20), MW_PENDING);
+    int64_t start = now_ms();
+    assert_int_equal(failures_of_workers(p, 3, sleep_until_written, write_one_and_then_two), 0);
+    assert_in_range(now_ms() - start, 200, PATIENCE_MS - 1);
+}

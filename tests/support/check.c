@@ -74,6 +74,16 @@ size_t count_in_proc(pid_t process, const char *folder)
     return count;
 }
 
+/* NULL without ThreadSanitizer. */
+void AnnotateBenignRaceSized(const char *file, int line, const volatile void *address, size_t size,
+                             const char *reason) __attribute__((weak));
+
+void expect_races_on(const void *memory, size_t bytes)
+{
+    if (AnnotateBenignRaceSized)
+        AnnotateBenignRaceSized(__FILE__, __LINE__, memory, bytes, "another process orders them");
+}
+
 bool all_bytes_are(const void *memory, uint8_t value, size_t length)
 {
     const uint8_t *bytes = memory;

@@ -21,6 +21,13 @@
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define SETTINGS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
+/* It makes every byte ten times dearer, so the longest tests do less under it. */
+#if defined(__SANITIZE_THREAD__)
+#define UNDER_TSAN true
+#else
+#define UNDER_TSAN false
+#endif
+
 /* Bounds a wait that should be short. Generous, because it tests for a hang and not for speed. */
 #define PATIENCE_MS 20000
 
@@ -62,6 +69,9 @@ double processor_seconds(void);
 
 /* Entries of /proc/PID/`folder`, such as "fd" or "task". */
 size_t count_in_proc(pid_t process, const char *folder);
+
+/* For memory whose accesses another process orders, which ThreadSanitizer cannot see. */
+void expect_races_on(const void *memory, size_t bytes);
 
 bool all_bytes_are(const void *memory, uint8_t value, size_t length);
 

@@ -5,14 +5,19 @@
 
 const char *protocol = "tcp";
 
+target_habits usual_habits;
+
 static pair current;
 
 pair *set_scene(scene wanted)
 {
-    if (wanted.relayed && strcmp(protocol, "tcp") != 0)
+    if ((wanted.relayed && strcmp(protocol, "tcp") != 0) ||
+        (wanted.stoppable && usual_habits.allocated))
         skip();
     pair *p = &current;
     p->bytes = wanted.bytes ? wanted.bytes : 16 * MIB;
+    p->target.habits = usual_habits;
+    p->target.habits.allocated |= wanted.allocated;
     target_start(&p->target, protocol, p->bytes, wanted.target_setting);
     if (!wanted.unregistered)
         assert_ok(target_register(&p->target, 0, p->bytes, MW_READ_WRITE));
@@ -87,6 +92,29 @@ bool is_connected(const pair *p)
     mw_peer_info info = MW_PEER_INFO;
     assert_ok(mw_peer_query(p->engine, p->peer, &info));
     return info.connected;
+}
+
+typedef struct path_query {
+    const char *name;
+    bool in_use;
+    char reason[256];
+} path_query;
+
+static void match_path(void *context, const mw_path *path)
+{
+    path_query *query = context;
+    if (strcmp(path->method, query->name) != 0 && strcmp(path->transport, query->name) != 0)
+        return;
+    query->in_use |= path->in_use;
+    snprintf(query->reason, sizeof query->reason, "%s", path->reason);
+}
+
+const char *passed_over(const pair *p, const char *name)
+{
+    static path_query query;
+    query = (path_query){.name = name, .reason = "it is not listed"};
+    assert_ok(mw_peer_paths(p->engine, p->peer, match_path, &query));
+    return query.in_use ? NULL : query.reason;
 }
 
 typedef struct worker {

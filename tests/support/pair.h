@@ -12,7 +12,9 @@ typedef struct scene {
     const char *const *settings; /* ours */
     const char *target_setting;
     bool unregistered; /* the target starts with no region, instead of one for everything */
-    bool relayed;      /* skips the test unless the transport's data goes through sockets */
+    bool stoppable;    /* skips the test where transfers go on without the target's help */
+    bool allocated; /* the target's memory is from mw_allocate(), whatever the route under test */
+    bool relayed;   /* skips the test unless the transport's data goes through sockets */
 } scene;
 
 typedef struct pair {
@@ -29,6 +31,9 @@ typedef struct pair {
 
 /* The transport under test. */
 extern const char *protocol;
+
+/* How targets start unless a scene says more. */
+extern target_habits usual_habits;
 
 pair *set_scene(scene wanted);
 int clear_scene(void **state);
@@ -55,6 +60,10 @@ mw_status finish(const pair *p, mw_transfer transfer);
 void warm_up(const pair *p);
 
 bool is_connected(const pair *p);
+
+/* The reason why a path is not in use, or NULL if it is. `name` is a method, or else a transport.
+ */
+const char *passed_over(const pair *p, const char *name);
 
 /* Runs `count` threads and waits for them. They must not assert; they count failures instead. */
 typedef size_t (*worker_function)(pair *p, size_t number);

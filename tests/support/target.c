@@ -1,22 +1,27 @@
 #include "support/target.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
-enum { COMMAND_FD = 100, MEMORY_FD = 101 };
+enum { COMMAND_FD = 100, MEMORY_FD = 101, NOBODY = 65534 };
 
-typedef enum verb { START, REGISTER, UNREGISTER, DISCONNECT, TAKE, COUNTERS } verb;
+typedef enum verb { START, REGISTER, UNREGISTER, DISCONNECT, TAKE, COUNTERS, FORBID, WRITE } verb;
 
 /* A command, which comes back with its results filled in. */
 typedef struct exchange {
     verb verb;
     uint64_t offset, length, count, stride;
     mw_access access;
+    target_habits habits;
     int64_t timeout_ms;
     char name[MW_NAME_SIZE];
     mw_status status;
@@ -29,25 +34,43 @@ typedef struct exchange {
 
 static mw_engine engine;
 static uint8_t *memory;
+static size_t memory_bytes;
 
-/* ThreadSanitizer's; NULL without it. */
-void AnnotateBenignRaceSized(const char *file, int line, const volatile void *address, size_t size,
-                             const char *reason) __attribute__((weak));
+static void become_nobody(void)
+{
+    if (setgid(NOBODY) != 0 || setuid(NOBODY) != 0)
+        abort();
+    prctl(PR_SET_DUMPABLE, 1); /* the change of user has cleared both */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+}
+
+static mw_status provide_memory(const exchange *command)
+{
+    void *address = (void *)(uintptr_t)command->offset; /* NOLINT(performance-no-int-to-ptr) */
+    mw_status status = MW_OK;
+    if (command->habits.allocated)
+        status = mw_allocate(engine, command->length, NULL, &address);
+    else
+        address = mmap(address, command->length, PROT_READ | PROT_WRITE, MAP_SHARED, MEMORY_FD, 0);
+    memory = address;
+    memory_bytes = command->length;
+    expect_races_on(memory, memory_bytes);
+    if (status == MW_OK && command->access != 0)
+        status = mw_register(engine, memory, memory_bytes, command->access);
+    return status;
+}
 
 static mw_status start_engine(exchange *command, const char *protocol, const char *setting)
 {
-    void *hint = (void *)(uintptr_t)command->offset; /* NOLINT(performance-no-int-to-ptr) */
-    memory = mmap(hint, command->length, PROT_READ | PROT_WRITE, MAP_SHARED, MEMORY_FD, 0);
-    if (AnnotateBenignRaceSized)
-        AnnotateBenignRaceSized(__FILE__, __LINE__, memory, command->length,
-                                "the initiator, in another process, orders its own requests");
+    if (command->habits.other_user)
+        become_nobody();
     mw_engine_info info = MW_ENGINE_INFO;
     mw_status status =
         mw_engine_create(&MW_ENGINE_OPTIONS(.name = command->name, .protocol = protocol,
                                             .settings = SETTINGS(setting)),
                          &engine);
-    if (status == MW_OK && command->access != 0)
-        status = mw_register(engine, memory, command->length, command->access);
+    if (status == MW_OK)
+        status = provide_memory(command);
     if (status == MW_OK)
         status = mw_engine_query(engine, &info);
     if (status != MW_OK)
@@ -56,6 +79,33 @@ static mw_status start_engine(exchange *command, const char *protocol, const cha
     command->port = info.port;
     command->offset = (uintptr_t)memory;
     return status;
+}
+
+bool forbid_system_call(long system_call)
+{
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, system_call, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog program = {COUNT_OF(rules), rules};
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+           syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) == 0;
+}
+
+static mw_status write_to_peer(const exchange *command)
+{
+    bool forever = command->length == 0;
+    mw_entry entry = {memory, command->offset, forever ? memory_bytes : command->length};
+    mw_peer peer = 0;
+    mw_status status = mw_peer_open(engine, command->name, &peer);
+    if (status != MW_OK || !forever)
+        return status == MW_OK ? mw_write(engine, peer, &entry, 1) : status;
+    for (;;) {
+        if (mw_write(engine, peer, &entry, 1) != MW_OK)
+            sleep_ms(1);
+    }
 }
 
 static mw_status register_regions(const exchange *command)
@@ -98,6 +148,10 @@ static mw_status obey(exchange *command, char **argv)
         return mw_disconnect(engine, command->name, command->timeout_ms);
     case TAKE:
         return take(command);
+    case FORBID:
+        return forbid_system_call(command->offset) ? MW_OK : MW_ERR_SYSTEM;
+    case WRITE:
+        return write_to_peer(command);
     case COUNTERS:
         command->counters = total_counters(engine, true);
         break;
@@ -127,6 +181,25 @@ static exchange ask(const target *peer, exchange command)
     return command;
 }
 
+/* Finds the allocation among the target's descriptors, and maps it in place of our view. */
+static void view_allocation(const target *peer)
+{
+    for (int number = 0; number < 4096; number++) {
+        char path[64];
+        char link[64] = "";
+        snprintf(path, sizeof path, "/proc/%d/fd/%d", peer->process, number);
+        if (readlink(path, link, sizeof link - 1) < 0 || !strstr(link, "moonwire-memory"))
+            continue;
+        int fd = open(path, O_RDWR | O_CLOEXEC);
+        assert_ptr_equal(
+            mmap(peer->memory, peer->bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0),
+            peer->memory);
+        close(fd);
+        return;
+    }
+    fail_msg("target %d has no allocation", peer->process);
+}
+
 static void spawn(target *peer, mw_access access)
 {
     int ends[2];
@@ -147,19 +220,25 @@ static void spawn(target *peer, mw_access access)
     close(ends[1]);
     peer->commands = ends[0];
 
-    exchange command = {
-        .verb = START, .offset = peer->base, .length = peer->bytes, .access = access};
+    exchange command = {.verb = START,
+                        .offset = peer->base,
+                        .length = peer->bytes,
+                        .access = access,
+                        .habits = peer->habits};
     snprintf(command.name, sizeof command.name, "127.0.0.1:%u", peer->port);
     command = ask(peer, command);
     assert_ok(command.status);
     memcpy(peer->name, command.name, sizeof peer->name);
     peer->port = command.port;
     peer->base = command.offset;
+    if (peer->habits.allocated)
+        view_allocation(peer);
 }
 
 void target_start(target *peer, const char *protocol, size_t bytes, const char *setting)
 {
-    *peer = (target){.protocol = protocol, .setting = setting, .bytes = bytes};
+    *peer =
+        (target){.habits = peer->habits, .protocol = protocol, .setting = setting, .bytes = bytes};
     peer->memory_fd = memfd_create("target", MFD_CLOEXEC);
     assert_int_equal(ftruncate(peer->memory_fd, bytes), 0);
     peer->memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, peer->memory_fd, 0);
@@ -254,4 +333,23 @@ mw_status target_take(const target *peer, int64_t timeout_ms, received *notifica
 mw_counters target_counters(const target *peer)
 {
     return ask(peer, (exchange){.verb = COUNTERS}).counters;
+}
+
+void target_forbid(const target *peer, long system_call)
+{
+    assert_ok(ask(peer, (exchange){FORBID, system_call}).status);
+}
+
+void target_write_forever(const target *peer, const char *name, uint64_t remote)
+{
+    exchange command = {WRITE, remote};
+    snprintf(command.name, sizeof command.name, "%s", name);
+    assert_int_equal(send(peer->commands, &command, sizeof command, MSG_NOSIGNAL), sizeof command);
+}
+
+mw_status target_write_word(const target *peer, const char *name, uint64_t remote)
+{
+    exchange command = {WRITE, remote, sizeof(uint64_t)};
+    snprintf(command.name, sizeof command.name, "%s", name);
+    return ask(peer, command).status;
 }

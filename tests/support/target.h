@@ -7,8 +7,14 @@
 
 #include "support/check.h"
 
+typedef struct target_habits {
+    bool allocated;  /* its memory is from mw_allocate() */
+    bool other_user; /* it runs as nobody, for which the test must be root */
+} target_habits;
+
 typedef struct target {
-    pid_t process; /* 0 if it does not run */
+    target_habits habits; /* set before it starts */
+    pid_t process;        /* 0 if it does not run */
     int commands;
     int memory_fd;
     const char *protocol;
@@ -50,5 +56,15 @@ mw_status target_unregister(const target *peer, size_t offset, size_t length, in
 mw_status target_disconnect(const target *peer, const char *name, int64_t timeout_ms);
 mw_status target_take(const target *peer, int64_t timeout_ms, received *notification);
 mw_counters target_counters(const target *peer);
+
+/* Has it make a system call fail with EPERM from now on, in all its threads. */
+void target_forbid(const target *peer, long system_call);
+bool forbid_system_call(long system_call);
+
+/* Has it write all of its memory to a peer, over and over, until it is killed. */
+void target_write_forever(const target *peer, const char *name, uint64_t remote);
+
+/* Has it write its first 8 bytes to a peer once. */
+mw_status target_write_word(const target *peer, const char *name, uint64_t remote);
 
 #endif

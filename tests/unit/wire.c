@@ -20,8 +20,8 @@ static const struct {
 } samples[] = {
     SAMPLE(U32("\x33") U32("\1") U64("\1") U64("\2") U64("\3") U64("\4") U64("\5") U32("\1")
                U32("\3") "a:1",
-           .type = MW_MESSAGE_HELLO, .features = 1, .incarnation = 2, .target_incarnation = 3,
-           .ticket = 4, .epoch = 5, .flags = MW_HELLO_REOPENING, .text = "a:1"),
+           .type = MW_MESSAGE_HELLO, .features = 1, .incarnation = 2, .opened_as = 3, .ticket = 4,
+           .epoch = 5, .flags = MW_HELLO_REOPENING, .text = "a:1"),
     SAMPLE(U32("\x32") U32("\2") U64("\1") U64("\2") U64("\3") U64("\4") U32("\1")
                U32("\3") "b:2" U32("\3") "tcp",
            .type = MW_MESSAGE_WELCOME, .features = 1, .incarnation = 2, .ticket = 3, .uptime = 4,

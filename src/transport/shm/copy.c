@@ -11,7 +11,8 @@ enum { SHORTEST_STREAM = 512, PREFETCH_SPANS_AHEAD = 16, VECTORS_PER_PULL = 256 
 #if defined(__x86_64__)
 #include <immintrin.h>
 
-__attribute__((target("avx512f"))) static void stream_avx512(void *to, const void *from, size_t lines)
+__attribute__((target("avx512f"))) static void stream_avx512(void *to, const void *from,
+                                                             size_t lines)
 {
     for (size_t i = 0; i < lines; i++)
         _mm512_stream_si512((__m512i *)to + i, _mm512_loadu_si512((const __m512i *)from + i));
@@ -46,7 +47,8 @@ static void stream_neon(void *to, const void *from, size_t lines)
     for (size_t at = 0; at < lines * MW_CACHE_LINE; at += 32) {
         uint8x16_t low = vld1q_u8((const uint8_t *)from + at);
         uint8x16_t high = vld1q_u8((const uint8_t *)from + at + 16);
-        __asm__ volatile("stnp %q0, %q1, [%2]" ::"w"(low), "w"(high), "r"((uint8_t *)to + at) : "memory");
+        __asm__ volatile("stnp %q0, %q1, [%2]" ::"w"(low), "w"(high), "r"((uint8_t *)to + at)
+                         : "memory");
     }
 }
 
@@ -100,7 +102,8 @@ static bool is_admitted(const int8_t *verdicts, uint32_t index)
 static void prefetch_ahead(const mw_entry *spans, uint32_t index, uint32_t count)
 {
     if (index + PREFETCH_SPANS_AHEAD < count)
-        shm_prefetch(spans[index + PREFETCH_SPANS_AHEAD].local, spans[index + PREFETCH_SPANS_AHEAD].length);
+        shm_prefetch(spans[index + PREFETCH_SPANS_AHEAD].local,
+                     spans[index + PREFETCH_SPANS_AHEAD].length);
 }
 
 void shm_pack(uint8_t *slot, const mw_entry *spans, uint32_t count, const int8_t *verdicts)
@@ -135,7 +138,8 @@ int shm_pull(pid_t process, const mw_entry *spans, uint32_t count, const int8_t 
             theirs[vectors++] = (struct iovec){mw_pointer(spans[next].remote), spans[next].length};
             bytes += spans[next].length;
         }
-        ssize_t pulled = vectors == 0 ? 0 : process_vm_readv(process, ours, vectors, theirs, vectors, 0);
+        ssize_t pulled =
+            vectors == 0 ? 0 : process_vm_readv(process, ours, vectors, theirs, vectors, 0);
         if (pulled != (ssize_t)bytes)
             return pulled < 0 ? errno : EFAULT;
     }
@@ -145,6 +149,7 @@ int shm_pull(pid_t process, const mw_entry *spans, uint32_t count, const int8_t 
 int shm_try_pull(pid_t process, uint64_t address, uint64_t expected)
 {
     uint64_t word = 0;
-    int error = process == 0 ? ESRCH : shm_pull(process, &(mw_entry){&word, address, sizeof word}, 1, NULL);
+    int error =
+        process == 0 ? ESRCH : shm_pull(process, &(mw_entry){&word, address, sizeof word}, 1, NULL);
     return error == 0 && word != expected ? ESRCH : error;
 }

@@ -34,7 +34,8 @@ static bool start_lanes(shm_guest *guest, unsigned count, int *sockets)
     mw_write_unlock(&shm->lock);
 
     for (unsigned i = 0; i < count; i++) {
-        if (mw_loop_watch(guest->lanes[i].loop, &guest->lanes[i].watch, sockets[i], EPOLLIN) != MW_OK)
+        if (mw_loop_watch(guest->lanes[i].loop, &guest->lanes[i].watch, sockets[i], EPOLLIN) !=
+            MW_OK)
             return false;
         sockets[i] = -1;
     }
@@ -57,7 +58,9 @@ static bool take_offer(shm_guest *guest, const shm_note *offer, shm_descriptors 
         .type = SHM_ACCEPT,
         .address = (uintptr_t)&guest->invitation.token,
         .direct = shm->direct,
-        .pull_error = guest->direct ? (uint32_t)shm_try_pull(guest->process, offer->address, offer->token) : 0,
+        .pull_error = guest->direct
+                          ? (uint32_t)shm_try_pull(guest->process, offer->address, offer->token)
+                          : 0,
     };
     return start_lanes(guest, offer->number, received->fds + 2) &&
            shm_send_note(guest->socket, accept, &shm->presence_fd, 1);

@@ -63,7 +63,11 @@ typedef struct shm_ring {
 } shm_ring;
 
 /* The target makes a grant active and revokes it. The initiator frees it once it has unmapped. */
-typedef enum shm_grant_state { SHM_GRANT_FREE, SHM_GRANT_ACTIVE, SHM_GRANT_REVOKED } shm_grant_state;
+typedef enum shm_grant_state {
+    SHM_GRANT_FREE,
+    SHM_GRANT_ACTIVE,
+    SHM_GRANT_REVOKED
+} shm_grant_state;
 
 typedef struct shm_grant {
     atomic_uint state;

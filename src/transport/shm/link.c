@@ -33,7 +33,8 @@ static void on_wake_up(mw_watch *watch, uint32_t events)
 
 static void give_up(shm_link *link, mw_status status)
 {
-    link->set.host->fail(link->set.route, status == MW_ERR_UNREACHABLE ? status : MW_ERR_UNSUPPORTED,
+    link->set.host->fail(link->set.route,
+                         status == MW_ERR_UNREACHABLE ? status : MW_ERR_UNSUPPORTED,
                          mw_last_error());
 }
 
@@ -43,7 +44,8 @@ static mw_status open_lane(shm_link *link, unsigned index)
 {
     shm_lane *lane = &link->lanes[index];
     pthread_mutex_lock(&lane->base.lock);
-    mw_status status = mw_loop_watch(lane->base.loop, &lane->watch, link->lane_sockets.fds[index], EPOLLIN);
+    mw_status status =
+        mw_loop_watch(lane->base.loop, &lane->watch, link->lane_sockets.fds[index], EPOLLIN);
     if (status == MW_OK) {
         link->lane_sockets.fds[index] = -1;
         lane->connection = link->connection;
@@ -55,12 +57,14 @@ static mw_status open_lane(shm_link *link, unsigned index)
     return status;
 }
 
-static mw_status take_acceptance(shm_link *link, const shm_note *note, const shm_descriptors *received)
+static mw_status take_acceptance(shm_link *link, const shm_note *note,
+                                 const shm_descriptors *received)
 {
     shm_connection *connection = link->connection;
     if (note->type != SHM_ACCEPT || received->count != 1)
         return mw_fail(MW_ERR_PROTOCOL, "the peer's shared memory did not arrive");
-    mw_status status = mw_shared_map(received->fds[0], sizeof(shm_presence), true, &connection->presence);
+    mw_status status =
+        mw_shared_map(received->fds[0], sizeof(shm_presence), true, &connection->presence);
     if (status != MW_OK)
         return status;
     connection->process = shm_peer_process(connection->socket);
@@ -151,7 +155,8 @@ static mw_status accept_invitation(shm_link *link, const shm_invitation *invitat
     connection->token = invitation->token;
     connection->socket = shm_connect(invitation);
     if (connection->socket < 0 && errno == ECONNREFUSED)
-        return mw_fail(MW_ERR_UNREACHABLE, "shared memory cannot reach it: it is on another machine, or in another network namespace");
+        return mw_fail(MW_ERR_UNREACHABLE, "shared memory cannot reach it: it is on another "
+                                           "machine, or in another network namespace");
     if (connection->socket < 0)
         return mw_fail(MW_ERR_SYSTEM, "cannot make a local socket: %s", mw_errno_text(errno));
     mw_status status = send_offer(link);
@@ -310,10 +315,12 @@ size_t shm_methods(void *handle, mw_path paths[MW_MAX_METHODS])
         return 0;
     const char *off = connection->direct ? NULL : "MOONWIRE_SHM_DIRECT is off at one end";
     paths[0] = method("mapping", "memory that the peer has from mw_allocate", off ? off : "");
-    paths[1] = method("cross-memory read", "large reads of other memory",
-                      off ? off : explain_pull_error(atomic_load(shm_pull_error(connection, MW_READ))));
-    paths[2] = method("cross-memory write", "large writes to other memory",
-                      off ? off : explain_pull_error(atomic_load(shm_pull_error(connection, MW_WRITE))));
+    paths[1] =
+        method("cross-memory read", "large reads of other memory",
+               off ? off : explain_pull_error(atomic_load(shm_pull_error(connection, MW_READ))));
+    paths[2] =
+        method("cross-memory write", "large writes to other memory",
+               off ? off : explain_pull_error(atomic_load(shm_pull_error(connection, MW_WRITE))));
     paths[3] = method("ring", "everything else", "");
     shm_connection_release(connection);
     return 4;

@@ -11,7 +11,7 @@ typedef struct shm_connection {
     mw_mapping area, presence;
     pid_t process;
     uint64_t token;
-    bool direct; /* both ends allow it */
+    bool direct;               /* both ends allow it */
     atomic_int pull_errors[2]; /* for reads and for writes; 0 while pulling works */
 
     pthread_mutex_t asking; /* one ask at a time */

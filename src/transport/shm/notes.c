@@ -16,8 +16,9 @@ typedef union control_buffer {
 static int open_socket(const shm_invitation *invitation, bool listening)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    int length = snprintf(address.sun_path + 1, sizeof address.sun_path - 1,
-                          "moonwire-%016" PRIx64 "%016" PRIx64, invitation->name[0], invitation->name[1]);
+    int length =
+        snprintf(address.sun_path + 1, sizeof address.sun_path - 1,
+                 "moonwire-%016" PRIx64 "%016" PRIx64, invitation->name[0], invitation->name[1]);
     socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
@@ -76,7 +77,8 @@ mw_status shm_receive_note(int socket, shm_note *note, shm_descriptors *received
     received->count = 0;
     if (size < 0 && mw_would_block(errno))
         return MW_PENDING;
-    if (size >= 0 && message.msg_controllen >= CMSG_LEN(0) && control.header.cmsg_type == SCM_RIGHTS) {
+    if (size >= 0 && message.msg_controllen >= CMSG_LEN(0) &&
+        control.header.cmsg_type == SCM_RIGHTS) {
         size_t count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
         received->count = (unsigned)MW_MIN(count, (size_t)SHM_MAX_DESCRIPTORS);
         memcpy(received->fds, control.bytes + CMSG_LEN(0), received->count * sizeof(int));

@@ -114,7 +114,8 @@ static void collect_answer(shm_lane *lane)
 
 static bool has_answer(const shm_lane *lane)
 {
-    return lane->answered != lane->requested && atomic_load(&lane->ring->answered) != lane->answered;
+    return lane->answered != lane->requested &&
+           atomic_load(&lane->ring->answered) != lane->answered;
 }
 
 static bool has_free_slot(const shm_lane *lane)
@@ -128,8 +129,10 @@ static void start_slice(shm_lane *lane, mw_slice *slice)
     if (slice->bytes > SHM_SLOT_BYTES) {
         break_lane(lane, MW_ERR_UNSUPPORTED, "a slice that was cut for another path is too large");
     } else if (!lane->connection->direct || !shm_copy_through_views(lane, slice)) {
-        bool worth_pulling = slice->bytes >= SMALLEST_PULL && slice->bytes / slice->count >= SMALLEST_PULLED_SPAN;
-        request(lane, slice, worth_pulling && may_pull(lane, slice->op) ? SHM_BY_PULL : SHM_THROUGH_SLOT);
+        bool worth_pulling =
+            slice->bytes >= SMALLEST_PULL && slice->bytes / slice->count >= SMALLEST_PULLED_SPAN;
+        request(lane, slice,
+                worth_pulling && may_pull(lane, slice->op) ? SHM_BY_PULL : SHM_THROUGH_SLOT);
         return;
     } else if (target_lives(lane)) { /* A mapping outlives its owner, but a write to it is lost. */
         set->host->finish(set->route, slice);
@@ -153,7 +156,8 @@ bool shm_take_turn(mw_lane *base, mw_turn turn)
 
     bool pulls = may_pull(lane, MW_READ) && may_pull(lane, MW_WRITE);
     uint64_t slice_bytes = pulls ? SHM_SLOT_BYTES : RING_SLICE_BYTES;
-    mw_slice *slice = has_free_slot(lane) ? mw_lane_take(base, slice_bytes, SHM_SLOTS * slice_bytes) : NULL;
+    mw_slice *slice =
+        has_free_slot(lane) ? mw_lane_take(base, slice_bytes, SHM_SLOTS * slice_bytes) : NULL;
     if (slice)
         start_slice(lane, slice);
     if (answered || (slice && was_idle))

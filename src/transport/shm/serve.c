@@ -50,7 +50,8 @@ static void carry_out(shm_guest *guest, shm_slot *slot, request *asked)
 {
     shm_transport *shm = guest->shm;
     slot->fences = atomic_load(&shm_own_presence(shm)->fences);
-    uint32_t refused = shm->host->admit(guest->visit, asked->op, asked->spans, asked->count, asked->verdicts);
+    uint32_t refused =
+        shm->host->admit(guest->visit, asked->op, asked->spans, asked->count, asked->verdicts);
     slot->refused = refused;
     if (refused > 0)
         memcpy(slot->verdicts, asked->verdicts, asked->count);

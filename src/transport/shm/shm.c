@@ -63,7 +63,8 @@ static mw_status shm_start(const mw_transport_host *host, mw_core *core, void **
     mw_striped_lock_init(&shm->lock);
     mw_list_init(&shm->guests);
 
-    shm->presence_fd = mw_shared_create("moonwire-presence", sizeof(shm_presence), false, &shm->presence);
+    shm->presence_fd =
+        mw_shared_create("moonwire-presence", sizeof(shm_presence), false, &shm->presence);
     mw_status status = shm->presence_fd < 0 ? MW_ERR_SYSTEM : MW_OK;
     for (unsigned i = 0; i < thread_count && status == MW_OK; i++)
         status = mw_loop_create("mw-shm", shm->spin, &shm->loops[i]);

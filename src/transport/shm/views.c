@@ -61,7 +61,8 @@ static bool is_active(const view *mapped)
 }
 
 /* Whatever fails here, transfers still work: they go through the target. */
-static void add_view(shm_connection *connection, const shm_note *note, const shm_descriptors *received)
+static void add_view(shm_connection *connection, const shm_note *note,
+                     const shm_descriptors *received)
 {
     view *mapped = note->number < SHM_MAX_GRANTS ? malloc(sizeof *mapped) : NULL;
     if (!mapped)
@@ -72,7 +73,8 @@ static void add_view(shm_connection *connection, const shm_note *note, const shm
                      .writable = note->writable != 0};
     if (received->count == 1)
         mw_shared_map(received->fds[0], note->length, mapped->writable, &mapped->mapping);
-    if (!shm_ranges_add(&connection->views, (shm_range){note->address, note->address + note->length, mapped}))
+    if (!shm_ranges_add(&connection->views,
+                        (shm_range){note->address, note->address + note->length, mapped}))
         free_view(mapped);
 }
 
@@ -99,7 +101,8 @@ bool shm_update_views(shm_connection *connection)
     return status == MW_PENDING;
 }
 
-static const shm_range *find_view(const shm_connection *connection, const mw_entry *span, bool writing)
+static const shm_range *find_view(const shm_connection *connection, const mw_entry *span,
+                                  bool writing)
 {
     const shm_range *range = shm_ranges_find(&connection->views, span->remote, span->length);
     const view *mapped = range ? range->value : NULL;
@@ -138,7 +141,8 @@ static const mw_entry *copy_run(const shm_range *range, const mw_entry *span, co
             shm_prefetch(writing ? span[ahead].local : address_in(range, span[ahead].remote),
                          span[ahead].length);
         char *theirs = address_in(range, span->remote);
-        shm_stream(streamer, writing ? theirs : span->local, writing ? span->local : theirs, span->length);
+        shm_stream(streamer, writing ? theirs : span->local, writing ? span->local : theirs,
+                   span->length);
     }
     if (streamer)
         shm_stream_fence();

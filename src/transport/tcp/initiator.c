@@ -223,7 +223,8 @@ mw_status tcp_link_create(void *transport, mw_route *route, void **created)
     unsigned first_thread = tcp_first_thread(tcp);
     for (unsigned i = 0; i < lane_count; i++) {
         tcp_lane *lane = &link->lanes[i];
-        mw_lanes_add(&link->set, &lane->base, tcp->threads[(first_thread + i) % tcp->thread_count].loop);
+        mw_lanes_add(&link->set, &lane->base,
+                     tcp->threads[(first_thread + i) % tcp->thread_count].loop);
         lane->stream = i;
         lane->frame_bytes = tcp->frame_bytes;
         lane->watch = (mw_watch){.ready = on_ready, .fd = -1};
