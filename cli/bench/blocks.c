@@ -77,6 +77,11 @@ static void join_showing_progress(const worker *other, int64_t start)
 static bool run_workers(block_run *run, worker *workers, results *measured)
 {
     const bench_options *options = run->memory->options;
+    /* One batch, verified but not timed, makes the connections and touches the bookkeeping. */
+    move_batch(&workers[0]);
+    memset(&workers[0].latencies, 0, sizeof workers[0].latencies);
+    if (atomic_load(&run->failed))
+        return false;
     int64_t start = now_ns();
     run->deadline = start + (int64_t)(options->duration * 1e9);
     int64_t started = 0;
@@ -93,7 +98,7 @@ static bool run_workers(block_run *run, worker *workers, results *measured)
     measured->nanoseconds = now_ns() - start;
     for (int64_t i = 0; i < started; i++)
         histogram_merge(&measured->latencies, &workers[i].latencies);
-    measured->entries = atomic_load(&run->moves);
+    measured->entries = atomic_load(&run->moves) - (uint64_t)options->batch_size;
     measured->bytes = measured->entries * run->memory->cell_size;
     return !atomic_load(&run->failed);
 }
@@ -107,7 +112,7 @@ static bool measure(block_run *run, worker *workers, results *measured)
     if (!arena_begin_round(memory) || !run_workers(run, workers, measured))
         return false;
     show_progress("Verifying");
-    for (uint32_t move = 0; move < memory->cell_count && move < measured->entries; move++)
+    for (uint32_t move = 0; move < memory->cell_count && move < atomic_load(&run->moves); move++)
         arena_record(memory, run->local_order[move], run->remote_order[move]);
     return arena_end_round(memory);
 }

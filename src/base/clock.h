@@ -17,6 +17,14 @@ static inline int64_t mw_now(void)
     return now.tv_sec * MW_SECOND + now.tv_nsec;
 }
 
+/* Several times cheaper; never earlier than mw_now(), and at most 10 ms later. */
+static inline int64_t mw_about_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return now.tv_sec * MW_SECOND + now.tv_nsec + 10 * MW_MILLISECOND;
+}
+
 /* A negative timeout, or one too long to represent, never comes. */
 static inline int64_t mw_deadline_after(int64_t timeout_ms)
 {

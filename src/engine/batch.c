@@ -130,7 +130,26 @@ static void check_and_publish(mw_core *core, mw_batch *batch)
     mw_read_unlock(&core->regions.lock);
 }
 
-mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb, bool will_wait,
+typedef struct batch_waiter {
+    mw_waiter waiter;
+    const mw_batch *batch;
+} batch_waiter;
+
+static bool batch_has_ended(const mw_waiter *waiter)
+{
+    return mw_latch_raised(&((const batch_waiter *)waiter)->batch->ended);
+}
+
+static bool work_and_sleep(mw_batch *batch, const mw_route *route, int64_t deadline)
+{
+    if (route) {
+        batch_waiter helper = {{.satisfied = batch_has_ended, .deadline_ns = deadline}, batch};
+        route->transport->ops.drive(route->link, batch->traffic, &helper.waiter);
+    }
+    return mw_latch_wait(&batch->ended, deadline);
+}
+
+mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb, bool until_ended,
                           mw_batch **submitted)
 {
     mw_peer_state *peer = mw_peer_acquire(core, request->peer);
@@ -159,25 +178,17 @@ mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb
 
     mw_peer_lock(peer);
     mw_queue_add(batch);
-    mw_route *route = will_wait ? NULL : mw_queue_route(batch);
+    mw_route *route = mw_queue_route(batch);
     mw_peer_unlock(peer);
-    if (route)
+    if (until_ended)
+        work_and_sleep(batch, route, MW_NEVER);
+    else if (route)
         route->transport->ops.drive(route->link, batch->traffic, NULL);
     *submitted = batch;
     return MW_OK;
 }
 
 /* ---- Waiting -------------------------------------------------------------------------------- */
-
-typedef struct batch_waiter {
-    mw_waiter waiter;
-    const mw_batch *batch;
-} batch_waiter;
-
-static bool batch_has_ended(const mw_waiter *waiter)
-{
-    return mw_latch_raised(&((const batch_waiter *)waiter)->batch->ended);
-}
 
 bool mw_batch_await(mw_batch *batch, int64_t deadline)
 {
@@ -186,11 +197,7 @@ bool mw_batch_await(mw_batch *batch, int64_t deadline)
     mw_peer_lock(batch->peer);
     mw_route *route = mw_queue_route(batch);
     mw_peer_unlock(batch->peer);
-    if (route) {
-        batch_waiter helper = {{.satisfied = batch_has_ended, .deadline_ns = deadline}, batch};
-        route->transport->ops.drive(route->link, batch->traffic, &helper.waiter);
-    }
-    return mw_latch_wait(&batch->ended, deadline);
+    return work_and_sleep(batch, route, deadline);
 }
 
 mw_status mw_batch_run(mw_core *core, const mw_request *request, mw_verb verb, mw_batch **kept)
@@ -199,7 +206,6 @@ mw_status mw_batch_run(mw_core *core, const mw_request *request, mw_verb verb, m
     mw_status status = mw_batch_submit(core, request, verb, true, &batch);
     if (status != MW_OK)
         return status;
-    mw_batch_await(batch, MW_NEVER);
     status = mw_batch_result(batch);
     if (status == MW_OK && kept)
         *kept = batch;

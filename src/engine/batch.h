@@ -51,8 +51,9 @@ typedef struct mw_batch {
  * and all went well, it gets the batch, to be discarded by the caller. */
 mw_status mw_batch_run(mw_core *core, const mw_request *request, mw_verb verb, mw_batch **kept);
 
-/* Submits `request` and gives the batch with a reference. Its handle is valid. */
-mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb, bool will_wait,
+/* Submits `request` and gives the batch with a reference. Its handle is valid. With `until_ended`
+ * it also waits, as mw_batch_await() would. */
+mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb, bool until_ended,
                           mw_batch **submitted);
 
 /* Works and then sleeps until the batch ends (true) or the deadline passes. */

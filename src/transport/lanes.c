@@ -51,7 +51,7 @@ void mw_lanes_destroy(mw_lanes *set)
 
 void mw_lane_note_progress(mw_lane *lane, bool busy)
 {
-    atomic_store_explicit(&lane->last_progress, mw_now(), memory_order_relaxed);
+    atomic_store_explicit(&lane->last_progress, mw_about_now(), memory_order_relaxed);
     atomic_store_explicit(&lane->busy, busy, memory_order_release);
 }
 

@@ -125,6 +125,9 @@ static bool all_are_mapped(const shm_connection *connection, const mw_slice *sli
         range = find_view(connection, span, slice->op == MW_WRITE);
         if (!range)
             return false;
+        /* Together, so that the two page walks overlap. */
+        __builtin_prefetch(span->local);
+        __builtin_prefetch(address_in(range, span->remote));
     }
     return true;
 }
