@@ -11,6 +11,9 @@
 /* Small enough for a lane's slots to stay in the cache. */
 #define RING_SLICE_BYTES (256 * MW_KIB)
 
+/* Enough to keep the other side busy. More would commit a slow lane to the tail of a transfer. */
+#define WINDOW_BYTES (2 * MW_MIB)
+
 static void break_lane(shm_lane *lane, mw_status status, const char *cause)
 {
     shm_close_watch(lane->base.loop, &lane->watch);
@@ -157,7 +160,7 @@ bool shm_take_turn(mw_lane *base, mw_turn turn)
     bool pulls = may_pull(lane, MW_READ) && may_pull(lane, MW_WRITE);
     uint64_t slice_bytes = pulls ? SHM_SLOT_BYTES : RING_SLICE_BYTES;
     mw_slice *slice =
-        has_free_slot(lane) ? mw_lane_take(base, slice_bytes, SHM_SLOTS * slice_bytes) : NULL;
+        has_free_slot(lane) ? mw_lane_take(base, slice_bytes, WINDOW_BYTES) : NULL;
     if (slice)
         start_slice(lane, slice);
     if (answered || (slice && was_idle))
