@@ -6,8 +6,8 @@ MAKEFLAGS += --no-print-directory
 
 # $(call build,FOLDER,CMAKE OPTIONS,TARGETS)
 define build
-	@cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS) >/dev/null
-	@cmake --build $(1) -j $(JOBS) --target $(3) -- -s
+	@cmake -S . -B $(1) -DCMAKE_RULE_MESSAGES=OFF $(2) $(CMAKE_FLAGS) >/dev/null
+	@cmake --build $(1) -j $(JOBS) --target $(3)
 endef
 
 define test_with_sanitizers
@@ -18,6 +18,7 @@ define test_with_sanitizers
 endef
 
 COMMA := ,
+DEMO := $(BUILD)/bin/moonwire bench --model=llama3-8b --operation=write --buffer_size=512M
 
 .PHONY: all demo test test-asan test-tsan test-all lint format bench install clean
 
@@ -28,11 +29,10 @@ all:
 demo:
 	@tools/packages install build
 	$(call build,$(BUILD),,all)
-	@echo; echo "Ten prompts' KV caches, from one process to another:"
-	@$(BUILD)/bin/moonwire bench --model=llama3-8b --operation=write --buffer_size=512M
-	@echo; echo "One 4 KiB write at a time:"
-	@$(BUILD)/bin/moonwire bench --operation=write --block_size=4K --batch_size=1 --duration=1 \
-		--buffer_size=512M
+	@echo; echo "Ten prompts' KV caches, from one process to another over TCP:"
+	@$(DEMO) --protocol=tcp
+	@echo; echo "The same, by the best path:"
+	@$(DEMO)
 
 test:
 	@tools/packages install build test

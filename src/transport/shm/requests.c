@@ -159,8 +159,7 @@ bool shm_take_turn(mw_lane *base, mw_turn turn)
 
     bool pulls = may_pull(lane, MW_READ) && may_pull(lane, MW_WRITE);
     uint64_t slice_bytes = pulls ? SHM_SLOT_BYTES : RING_SLICE_BYTES;
-    mw_slice *slice =
-        has_free_slot(lane) ? mw_lane_take(base, slice_bytes, WINDOW_BYTES) : NULL;
+    mw_slice *slice = has_free_slot(lane) ? mw_lane_take(base, slice_bytes, WINDOW_BYTES) : NULL;
     if (slice)
         start_slice(lane, slice);
     if (answered || (slice && was_idle))
