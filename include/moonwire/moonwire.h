@@ -297,7 +297,8 @@ mw_status mw_transfer_release(mw_engine engine, mw_transfer transfer);
 
 /* Sleeps until `*word`, which peers write on any transport, is `at_least` or more, and gives
  * MW_OK; or gives MW_PENDING. It says nothing of other bytes: a writer finishes its data first, and
- * then writes the word. The word is aligned, and its values only grow. */
+ * then writes the word. The word is aligned, and its values only grow.
+ * MW_ERR_LOCAL_RANGE: it is not, or no longer, registered MW_READ_WRITE. */
 mw_status mw_wait_for_write(mw_engine engine, const uint64_t *word, uint64_t at_least,
                             int64_t timeout_ms);
 

@@ -137,7 +137,8 @@ typedef struct mw_transport_ops {
 
     /* The target's side; control thread. `accept` hands over a stream that a peer dialled, even
      * if it fails; `*served` is NULL at first and is the transport's to set. When `retire`
-     * returns, nothing that the peer sent can land any more, but for what `drain` waits for. */
+     * returns, nothing that the peer sent can land any more, but for what `drain_visit` waits for.
+     */
     mw_status (*accept)(void *transport, mw_visit *visit, void **served, uint32_t stream, int fd);
     void (*retire)(void *served);
     /* Caller's thread; may block. Returns MW_OK once no access that `admit` would now refuse is
@@ -146,9 +147,13 @@ typedef struct mw_transport_ops {
 
     /* The rest is optional, and for transports that let peers into our memory by themselves. */
 
-    /* Caller's thread. Shuts peers out of one region, or with a NULL key shuts out the retired
-     * peers, and waits until they have left. Returns MW_OK or MW_ERR_BUSY. */
+    /* The region's registration can no longer fail. Called under a lock: just set a flag. */
+    void (*open_memory)(void *key);
+    /* Caller's thread. The first shuts peers out of a region; both then wait until those peers, or
+     * the retired connections of one visit, have left, and return MW_OK or MW_ERR_BUSY. The visit
+     * may have been freed, and serves only to compare with. */
     mw_status (*drain)(void *transport, void *key, int64_t deadline_ns);
+    mw_status (*drain_visit)(void *transport, const mw_visit *visit, int64_t deadline_ns);
     /* Two zeroed words that such peers can reach, for the engine to keep its count of waiters in
      * and to sleep on. The peers ring them after a write, as the engine does. */
     void *(*arrival_bell)(void *transport);

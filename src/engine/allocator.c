@@ -5,6 +5,7 @@
 #include "engine/core.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <linux/mempolicy.h>
 #include <stdlib.h>
@@ -20,7 +21,7 @@ enum { MOST_NUMA_NODES = 1024, MASK_WORD_BITS = 8 * sizeof(unsigned long) };
 /* Lies in the `keys` of its node in the tree. */
 typedef struct allocation {
     mw_mapping mapping;
-    size_t registrations;
+    int registrations;
 } allocation;
 
 static allocation *details_of(mw_registration *node)
@@ -58,27 +59,34 @@ static mw_registration *holder_of(const mw_allocations *allocations, const void 
     return node && (uintptr_t)address < node->end ? node : NULL;
 }
 
+/* Under the lock. */
+static void count_in_overlapped(mw_allocations *allocations, const mw_memory *memory, int change)
+{
+    uint64_t start = (uintptr_t)memory->address;
+    for (mw_registration *node =
+             mw_region_tree_before(&allocations->tree, start + memory->length, 0);
+         node && node->end > start;
+         node = mw_region_tree_before(&allocations->tree, node->start, 0))
+        details_of(node)->registrations += change;
+}
+
 void mw_allocations_recognise(mw_allocations *allocations, mw_memory *memory)
 {
     memory->share_fd = -1;
     pthread_mutex_lock(&allocations->lock);
-    mw_registration *node = holder_of(allocations, memory->address);
-    if (node) {
-        details_of(node)->registrations++;
-        if (memory->index < 0)
-            memory->index = node->memory.index;
-        if (memory->address == node->memory.address && memory->length == node->memory.length)
-            memory->share_fd = node->memory.share_fd;
-    }
+    count_in_overlapped(allocations, memory, 1);
+    const mw_registration *node = holder_of(allocations, memory->address);
+    if (node && memory->index < 0)
+        memory->index = node->memory.index;
+    if (node && memory->address == node->memory.address && memory->length == node->memory.length)
+        memory->share_fd = node->memory.share_fd;
     pthread_mutex_unlock(&allocations->lock);
 }
 
 void mw_allocations_forget(mw_allocations *allocations, const mw_memory *memory)
 {
     pthread_mutex_lock(&allocations->lock);
-    mw_registration *node = holder_of(allocations, memory->address);
-    if (node && details_of(node)->registrations > 0)
-        details_of(node)->registrations--;
+    count_in_overlapped(allocations, memory, -1);
     pthread_mutex_unlock(&allocations->lock);
 }
 
@@ -116,24 +124,38 @@ static void make_resident(const mw_mapping *mapping)
     touch_every(mapping, (size_t)sysconf(_SC_PAGESIZE));
 }
 
+static mw_status map_pages(mw_registration *node, size_t bytes, bool reserved_huge)
+{
+    mw_mapping *mapping = &details_of(node)->mapping;
+    int fd = mw_shared_create("moonwire-memory", bytes, reserved_huge, mapping);
+    if (fd < 0)
+        return MW_ERR_SYSTEM;
+    mw_status status = node->memory.index < 0 ? MW_OK : place_on_node(mapping, node->memory.index);
+    /* A container may be refused pages that the pool has, and touching them would be a SIGBUS. */
+    if (status == MW_OK && reserved_huge && fallocate(fd, 0, 0, (off_t)bytes) != 0)
+        status = MW_ERR_NO_MEMORY;
+    if (status == MW_OK) {
+        node->memory.share_fd = fd;
+    } else {
+        mw_shared_unmap(mapping);
+        close(fd);
+    }
+    return status;
+}
+
 static mw_status map_memory(mw_registration *node)
 {
-    mw_memory *memory = &node->memory;
-    mw_mapping *mapping = &details_of(node)->mapping;
-    size_t bytes = memory->length;
-    if (bytes >= MW_HUGE_PAGE) {
+    size_t bytes = node->memory.length;
+    bool large = bytes >= MW_HUGE_PAGE;
+    if (large)
         bytes = (bytes + MW_HUGE_PAGE - 1) / MW_HUGE_PAGE * MW_HUGE_PAGE;
-        memory->share_fd = mw_shared_create("moonwire-memory", bytes, true, mapping);
-    }
-    if (memory->share_fd < 0)
-        memory->share_fd = mw_shared_create("moonwire-memory", bytes, false, mapping);
-    if (memory->share_fd < 0)
-        return MW_ERR_SYSTEM;
-    mw_status status = memory->index < 0 ? MW_OK : place_on_node(mapping, memory->index);
+    mw_status status =
+        large && map_pages(node, bytes, true) == MW_OK ? MW_OK : map_pages(node, bytes, false);
     if (status != MW_OK)
         return status;
+    const mw_mapping *mapping = &details_of(node)->mapping;
     make_resident(mapping);
-    memory->address = mapping->address;
+    node->memory.address = mapping->address;
     node->start = (uintptr_t)mapping->address;
     node->end = node->start + mapping->bytes;
     return MW_OK;
@@ -198,9 +220,12 @@ static mw_status deallocate(mw_allocations *allocations, void *memory)
     else
         mw_region_tree_remove(&allocations->tree, node);
     pthread_mutex_unlock(&allocations->lock);
-    if (status == MW_OK)
-        free_allocation(node);
-    return status;
+    if (status != MW_OK)
+        return status;
+    /* A forked child's descriptor, or a stopped peer's mapping, would keep the pages. */
+    madvise(memory, details_of(node)->mapping.bytes, MADV_REMOVE);
+    free_allocation(node);
+    return MW_OK;
 }
 
 mw_status mw_deallocate(mw_engine engine, void *memory)

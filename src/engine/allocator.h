@@ -14,8 +14,8 @@ typedef struct mw_allocations {
 void mw_allocations_init(mw_allocations *allocations);
 void mw_allocations_destroy(mw_allocations *allocations);
 
-/* Around a registration's life. If it starts in an allocation, that cannot be freed meanwhile; if
- * it is the whole of it, it gets a `share_fd`. */
+/* Around a registration's life. The allocations that it overlaps cannot be freed meanwhile; if
+ * it is the whole of one, it gets a `share_fd`. */
 void mw_allocations_recognise(mw_allocations *allocations, mw_memory *memory);
 void mw_allocations_forget(mw_allocations *allocations, const mw_memory *memory);
 

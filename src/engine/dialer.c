@@ -5,6 +5,7 @@
 #include "engine/core.h"
 #include "engine/errands.h"
 #include "engine/queue.h"
+#include "engine/routing.h"
 #include "engine/session.h"
 
 #include <stdlib.h>
@@ -202,9 +203,8 @@ void mw_dialer_check_deadline(mw_peer_state *peer, int64_t now)
     if (session->resolving)
         mw_session_fail(peer, MW_ERR_ADDRESS, MW_RECOVER_NEVER, "looking up its name timed out");
     else if (session->welcomed)
-        mw_session_fail(peer, MW_ERR_UNREACHABLE, MW_RECOVER_NEVER,
-                        "setting up %s took longer than MOONWIRE_CONNECT_TIMEOUT",
-                        peer->route->transport->ops.name);
+        mw_route_fail(peer->route, MW_ERR_STALLED,
+                      "setting the path up took longer than MOONWIRE_CONNECT_TIMEOUT");
     else
         attempt_failed(peer, MW_ERR_UNREACHABLE, "no answer within MOONWIRE_CONNECT_TIMEOUT");
 }

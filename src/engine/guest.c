@@ -70,20 +70,41 @@ void mw_guests_close(mw_core *core)
     }
 }
 
-bool mw_guests_expel(mw_core *core, const char *name, uint64_t incarnation)
+static void note_expelled(mw_expulsion *expelled, const mw_guest *guest)
 {
-    bool found = false;
+    const mw_guest **guests = realloc(expelled->guests, (expelled->count + 1) * sizeof(mw_guest *));
+    expelled->out_of_memory |= !guests;
+    if (guests) {
+        guests[expelled->count++] = guest;
+        expelled->guests = guests;
+    }
+}
+
+void mw_guests_expel(mw_core *core, const char *name, uint64_t incarnation, mw_expulsion *expelled)
+{
     for (int state = MW_GUEST_STATES - 1; state >= 0; state--) {
         mw_list_for_each (node, &core->guests.by_state[state]) {
             mw_guest *guest = mw_container_of(node, mw_guest, by_state);
             if (guest->incarnation != incarnation && strcmp(guest->name, name) != 0)
                 continue;
-            found = true;
+            note_expelled(expelled, guest);
             if (state != MW_GUEST_EXPELLED)
                 change_state(guest, MW_GUEST_EXPELLED);
         }
     }
-    return found;
+}
+
+mw_status mw_guests_await_departure(mw_core *core, const mw_expulsion *expelled, int64_t deadline)
+{
+    mw_status status = expelled->out_of_memory ? mw_fail_no_memory("a list of peers") : MW_OK;
+    for (unsigned i = 0; i < core->transport_count; i++) {
+        const mw_transport *transport = &core->transports[i];
+        for (size_t j = 0; transport->ops.drain_visit && j < expelled->count && status == MW_OK;
+             j++)
+            status = transport->ops.drain_visit(transport->state, &expelled->guests[j]->visits[i],
+                                                deadline);
+    }
+    return status;
 }
 
 /* ---- Requests ------------------------------------------------------------------------------- */

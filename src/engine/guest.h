@@ -62,8 +62,18 @@ void mw_guests_close(mw_core *core);
 mw_status mw_guests_welcome(mw_core *core, mw_channel *channel, const mw_message *hello);
 mw_status mw_guests_join(mw_core *core, mw_channel *channel, const mw_message *join);
 
-/* Cuts off the guests with this name or incarnation, and returns whether there are any. */
-bool mw_guests_expel(mw_core *core, const char *name, uint64_t incarnation);
+/* Guests that were cut off. They may be freed at any time, so the pointers only identify them. */
+typedef struct mw_expulsion {
+    const mw_guest **guests;
+    size_t count;
+    bool out_of_memory;
+} mw_expulsion;
+
+/* Cuts off the guests with this name or incarnation, and adds them to `expelled`. */
+void mw_guests_expel(mw_core *core, const char *name, uint64_t incarnation, mw_expulsion *expelled);
+
+/* Caller's thread. Waits until they have left the memory that they had mapped. */
+mw_status mw_guests_await_departure(mw_core *core, const mw_expulsion *expelled, int64_t deadline);
 
 /* For mw_transport_host; any thread. */
 uint32_t mw_visit_admit(mw_visit *visit, mw_op op, const mw_entry *spans, uint32_t count,

@@ -201,7 +201,8 @@ typedef struct disconnection {
     char name[MW_NAME_SIZE];
     mw_peer_state **peers; /* all that are open, each with a reference */
     size_t peer_count;
-    bool found;
+    bool open_here;
+    mw_expulsion expelled;
 } disconnection;
 
 static mw_status gather_peers(disconnection *order)
@@ -223,14 +224,14 @@ static mw_status gather_peers(disconnection *order)
 static void cut_off(void *argument)
 {
     disconnection *order = argument;
-    order->found = mw_guests_expel(order->core, order->name, 0);
+    mw_guests_expel(order->core, order->name, 0, &order->expelled);
     for (size_t i = 0; i < order->peer_count; i++) {
         const mw_peer_state *named = order->peers[i];
         if (strcmp(named->name, order->name) != 0 && strcmp(named->own_name, order->name) != 0)
             continue;
-        order->found = true;
+        order->open_here = true;
         if (named->incarnation != 0)
-            mw_guests_expel(order->core, named->own_name, named->incarnation);
+            mw_guests_expel(order->core, named->own_name, named->incarnation, &order->expelled);
         for (size_t j = 0; j < order->peer_count; j++) {
             if (j == i ||
                 (named->incarnation != 0 && order->peers[j]->incarnation == named->incarnation))
@@ -257,11 +258,12 @@ static mw_status disconnect(mw_core *core, const char *name, int64_t deadline)
     for (size_t i = 0; i < order.peer_count; i++)
         mw_peer_release(order.peers[i]);
     free(order.peers);
-    if (!order.found)
+    status = mw_guests_await_departure(core, &order.expelled, deadline);
+    free(order.expelled.guests);
+    if (status == MW_OK && !order.open_here && order.expelled.count == 0)
         return mw_fail(MW_ERR_NOT_FOUND,
                        "no peer is known as %s; mw_engine_counters() lists those that are", name);
-    status = mw_regions_fence(core, deadline);
-    return status == MW_OK ? mw_regions_drain(core, NULL, deadline) : status;
+    return status == MW_OK ? mw_regions_fence(core, deadline) : status;
 }
 
 mw_status mw_disconnect(mw_engine engine, const char *name, int64_t timeout_ms)

@@ -118,9 +118,18 @@ static mw_status over_region_limit(size_t count)
                    count, MW_MAX_REGIONS);
 }
 
-/* Serials have ordered `fresh` so far; they become unique within the engine here. */
-static mw_status publish(mw_regions *regions, mw_region_tree *fresh, size_t count)
+static void open_to_peers(const mw_core *core, const mw_registration *region)
 {
+    for (unsigned i = 0; i < core->transport_count; i++) {
+        if (core->transports[i].ops.open_memory && region->keys[i])
+            core->transports[i].ops.open_memory(region->keys[i]);
+    }
+}
+
+/* Serials have ordered `fresh` so far; they become unique within the engine here. */
+static mw_status publish(mw_core *core, mw_region_tree *fresh, size_t count)
+{
+    mw_regions *regions = &core->regions;
     mw_status status = MW_OK;
     mw_write_lock(&regions->lock);
     if (count > MW_MAX_REGIONS - regions->count) {
@@ -129,6 +138,7 @@ static mw_status publish(mw_regions *regions, mw_region_tree *fresh, size_t coun
         for (mw_registration *region = pop(fresh); region; region = pop(fresh)) {
             region->serial += regions->last_serial;
             mw_region_tree_insert(&regions->live, region);
+            open_to_peers(core, region);
         }
         regions->last_serial += count;
         regions->count += count;
@@ -157,7 +167,7 @@ static mw_status register_regions(mw_core *core, const mw_region *wanted, size_t
         mw_region_tree_insert(&fresh, region);
     }
     if (status == MW_OK)
-        status = publish(&core->regions, &fresh, count);
+        status = publish(core, &fresh, count);
     free_all(core, &fresh);
     return status;
 }
@@ -251,14 +261,13 @@ mw_status mw_regions_fence(mw_core *core, int64_t deadline)
     return result;
 }
 
-mw_status mw_regions_drain(mw_core *core, const mw_registration *region, int64_t deadline)
+static mw_status drain(mw_core *core, const mw_registration *region, int64_t deadline)
 {
     mw_status result = MW_OK;
     for (unsigned i = 0; i < core->transport_count; i++) {
         const mw_transport *transport = &core->transports[i];
-        void *key = region ? region->keys[i] : NULL;
-        if (transport->ops.drain && (key || !region) &&
-            transport->ops.drain(transport->state, key, deadline) != MW_OK)
+        if (transport->ops.drain && region->keys[i] &&
+            transport->ops.drain(transport->state, region->keys[i], deadline) != MW_OK)
             result = MW_ERR_BUSY;
     }
     return result;
@@ -269,7 +278,7 @@ static mw_status drain_all(mw_core *core, const mw_region_tree *leaving, int64_t
     mw_status result = MW_OK;
     for (const mw_registration *region = mw_region_tree_after(leaving, 0, 0); region;
          region = mw_region_tree_after(leaving, region->start, region->serial)) {
-        if (mw_regions_drain(core, region, deadline) != MW_OK)
+        if (drain(core, region, deadline) != MW_OK)
             result = MW_ERR_BUSY;
     }
     return result;
@@ -298,6 +307,7 @@ static mw_status unregister_regions(mw_core *core, const mw_region *wanted, size
     if (status != MW_OK || count == 0)
         return status;
 
+    mw_bell_ring(core->write_arrived); /* whoever waits on a word there must give up */
     status = await_users(core, &leaving, deadline);
     mw_write_lock(&regions->lock);
     if (status == MW_OK) {

@@ -25,7 +25,4 @@ uint32_t mw_regions_admit(mw_regions *regions, mw_op op, const mw_entry *spans, 
 /* Waits until no transport is still carrying out an access that is no longer admitted. */
 mw_status mw_regions_fence(mw_core *core, int64_t deadline);
 
-/* Waits for the peers that work in a region by themselves; with NULL, for the retired ones. */
-mw_status mw_regions_drain(mw_core *core, const mw_registration *region, int64_t deadline);
-
 #endif

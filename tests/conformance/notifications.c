@@ -54,9 +54,11 @@ PAIR_TEST(a_batch_that_failed_sends_no_notification)
     received taken;
     assert_status(finish(p, start_write_with_notice(p, 8, p->bytes)), MW_ERR_REMOTE_RANGE);
 
-    target_pause(&p->target);
-    assert_ok(mw_transfer_release(p->engine, start_write_with_notice(p, 0, p->bytes)));
-    target_resume(&p->target);
+    if (!usual_habits.allocated) { /* through a mapping it might finish before the cancel */
+        target_pause(&p->target);
+        assert_ok(mw_transfer_release(p->engine, start_write_with_notice(p, 0, p->bytes)));
+        target_resume(&p->target);
+    }
 
     assert_ok(move(p, MW_WRITE, 0, 8)); /* reuses their slot, but must not send their message */
     assert_ok(mw_peer_probe(p->engine, p->peer, PATIENCE_MS));

@@ -231,3 +231,72 @@ PAIR_TEST(nothing_that_is_shared_has_a_name_in_the_file_system)
     assert_true(shared >= 4);
     assert_int_equal(nameless, shared);
 }
+
+static mw_status try_lease(const pair *p, mw_access access, mw_lease *lease)
+{
+    void *pointer = NULL;
+    return mw_peer_map(p->engine, p->peer, p->target.base, 8, access, lease, &pointer);
+}
+
+PAIR_TEST(an_allocation_that_is_registered_twice_is_mapped_with_the_wider_access)
+{
+    pair *p = PAIR(.allocated = true);
+    mw_lease lease = 0;
+    assert_ok(target_register(&p->target, 0, p->bytes, MW_READ_ONLY));
+    assert_ok(try_lease(p, MW_READ_WRITE, &lease));
+    assert_ok(target_unregister(&p->target, 0, 0, 0));
+    assert_ok(mw_lease_check(p->engine, lease));
+}
+
+PAIR_TEST(a_peer_that_holds_on_does_not_delay_disconnecting_another)
+{
+    pair *p = PAIR(.allocated = true);
+    mw_lease lease = 0;
+    mw_engine other = 0;
+    mw_peer peer = 0;
+    mw_engine_info info = MW_ENGINE_INFO;
+    assert_ok(try_lease(p, MW_READ_ONLY, &lease));
+    assert_ok(mw_engine_create(NULL, &other));
+    assert_ok(mw_engine_query(other, &info));
+    assert_ok(mw_peer_open(other, p->peer_name, &peer));
+    assert_status(target_disconnect(&p->target, p->name, 0), MW_ERR_BUSY);
+    assert_ok(target_disconnect(&p->target, info.name, 0));
+    assert_ok(mw_engine_destroy(other));
+}
+
+PAIR_TEST(a_region_that_runs_into_an_allocation_keeps_it_alive)
+{
+    pair *p = PAIR(0);
+    size_t page = sysconf(_SC_PAGESIZE);
+    void *pages[64];
+    for (size_t i = 0; i < COUNT_OF(pages); i++) {
+        assert_ok(mw_allocate(p->engine, page, NULL, &pages[i]));
+        if (i > 0 && (char *)pages[i] + page == pages[i - 1]) {
+            assert_ok(mw_register(p->engine, pages[i], page + 1, MW_READ_WRITE));
+            assert_status(mw_deallocate(p->engine, pages[i - 1]), MW_ERR_BUSY);
+            assert_ok(mw_unregister(p->engine, pages[i], 0, 0));
+            assert_ok(mw_deallocate(p->engine, pages[i - 1]));
+            return;
+        }
+    }
+    skip(); /* the system placed no two side by side */
+}
+
+static size_t wait_in_vain(pair *p, size_t number)
+{
+    return mw_wait_for_write(p->engine, flag, 1, MW_FOREVER) != MW_ERR_LOCAL_RANGE;
+}
+
+static void free_the_flag(pair *p)
+{
+    sleep_ms(50);
+    assert_ok(mw_unregister(p->engine, flag, 0, PATIENCE_MS));
+    assert_ok(mw_deallocate(p->engine, flag));
+}
+
+PAIR_TEST(unregistering_a_word_ends_the_waits_for_it)
+{
+    pair *p = PAIR(0);
+    flag = (uint64_t *)allocate_shared(p, 4096, MW_READ_WRITE);
+    assert_int_equal(failures_of_workers(p, 2, wait_in_vain, free_the_flag), 0);
+}

@@ -16,6 +16,7 @@
 
 typedef struct shm_export {
     mw_memory memory;
+    atomic_bool open;
     bool withdrawn;
 } shm_export;
 
@@ -49,18 +50,39 @@ mw_status shm_add_memory(void *transport, const mw_memory *memory, void **key)
     return MW_OK;
 }
 
+void shm_open_memory(void *key)
+{
+    atomic_store(&((shm_export *)key)->open, true);
+}
+
 /* ---- Granting ------------------------------------------------------------------------------- */
+
+/* An allocation may be registered more than once; the widest access counts. */
+static const shm_export *widest_export(const shm_ranges *exports, const mw_entry *span,
+                                       shm_range *range)
+{
+    const shm_export *widest = NULL;
+    for (const shm_range *at = shm_ranges_find(exports, span->remote, span->length); at;
+         at = shm_ranges_twin(exports, at)) {
+        const shm_export *export = at->value;
+        *range = *at;
+        if (atomic_load(&export->open) &&
+            (!widest || export->memory.access >= widest->memory.access))
+            widest = export;
+    }
+    return widest;
+}
 
 static const shm_export *ungranted_export(const shm_guest *guest, const mw_entry *span,
                                           shm_range *range)
 {
-    const shm_range *exported = shm_ranges_find(&guest->shm->exports, span->remote, span->length);
-    if (!exported)
-        return NULL;
-    *range = *exported;
-    const shm_range *granted = shm_ranges_find(&guest->grants, span->remote, span->length);
-    const grant_record *grant = granted ? granted->value : NULL;
-    return grant && grant->export == exported->value ? NULL : exported->value;
+    const shm_export *export = widest_export(&guest->shm->exports, span, range);
+    for (const shm_range *at = shm_ranges_find(&guest->grants, span->remote, span->length); at;
+         at = shm_ranges_twin(&guest->grants, at)) {
+        if (((const grant_record *)at->value)->export == export)
+            return NULL;
+    }
+    return export;
 }
 
 static bool send_grant(const shm_guest *guest, const mw_memory *memory, unsigned number)
@@ -97,12 +119,6 @@ static bool number_is_free(const shm_guest *guest, unsigned number)
 /* Under the write lock. If anything fails, the guest goes on asking us to copy. */
 static bool grant(shm_guest *guest, const shm_export *export, shm_range range)
 {
-    /* An export exists a little before its region does. */
-    mw_entry whole = {.remote = range.start, .length = range.end - range.start};
-    int8_t verdict = MW_OK;
-    mw_op op = export->memory.access == MW_READ_WRITE ? MW_WRITE : MW_READ;
-    if (guest->shm->host->admit(guest->visit, op, &whole, 1, &verdict) > 0)
-        return false;
     unsigned number = 0;
     while (number < SHM_MAX_GRANTS && !number_is_free(guest, number))
         number++;
@@ -146,11 +162,12 @@ bool shm_grant_for(shm_guest *guest, const mw_entry *spans, uint32_t count)
 
 /* ---- Revoking. All under the write lock, but for the entry points. --------------------------- */
 
-/* The socket closes only after the last of the peer's threads has stopped. */
+/* Both signs come only after the last of the peer's threads has stopped. A forked child can keep
+ * the socket open, and not every peer has a process that we can see. */
 static bool has_hung_up(const shm_guest *guest)
 {
-    struct pollfd event = {.fd = guest->socket};
-    return poll(&event, 1, 0) == 1 && (event.revents & POLLHUP);
+    struct pollfd signs[] = {{.fd = guest->socket}, {.fd = guest->process_fd, .events = POLLIN}};
+    return poll(signs, 2, 0) > 0 && ((signs[0].revents & POLLHUP) || (signs[1].revents & POLLIN));
 }
 
 static bool is_in_use(const shm_guest *guest, unsigned number)
@@ -198,22 +215,26 @@ static void free_guest(shm_guest *guest)
     mw_list_remove(&guest->node);
     if (guest->socket >= 0)
         close(guest->socket);
+    if (guest->process_fd >= 0)
+        close(guest->process_fd);
     mw_shared_unmap(&guest->area);
     mw_shared_unmap(&guest->presence);
     free(guest->grants.items);
     free(guest);
 }
 
-/* Returns a process that is still in `export`, or with NULL a retired one still in our memory;
- * -1 if there is none. */
-static pid_t sweep(shm_transport *shm, const shm_export *export, bool regardless)
+/* Shuts all guests out of `export`, or with NULL the retired ones out of everything. Returns the
+ * process of one that has not left, counting only those of `visit` if that is given; or -1. */
+static pid_t sweep(shm_transport *shm, const shm_export *export, const mw_visit *visit,
+                   bool regardless)
 {
     pid_t lingering = -1;
     mw_list_for_each (node, &shm->guests) {
         shm_guest *guest = mw_container_of(node, shm_guest, node);
-        if ((export || guest->retired) && shut_out(guest, export, regardless))
+        bool remains = (export || guest->retired) && shut_out(guest, export, regardless);
+        if (remains && (!visit || guest->visit == visit))
             lingering = guest->process;
-        else if (guest->retired && guest->grants.count == 0)
+        if (guest->retired && guest->grants.count == 0)
             free_guest(guest);
     }
     return lingering;
@@ -228,13 +249,13 @@ static void withdraw(shm_transport *shm, shm_export *export)
     atomic_store(&shm->export_count, shm->exports.count);
 }
 
-mw_status shm_drain(void *transport, void *key, int64_t deadline)
+static mw_status await_departure(shm_transport *shm, shm_export *export, const mw_visit *visit,
+                                 int64_t deadline)
 {
-    shm_transport *shm = transport;
     for (useconds_t pause = 20;; pause = MW_MIN(2 * pause, LONGEST_PAUSE_US)) {
         mw_write_lock(&shm->lock);
-        withdraw(shm, key);
-        pid_t lingering = sweep(shm, key, false);
+        withdraw(shm, export);
+        pid_t lingering = sweep(shm, export, visit, false);
         mw_write_unlock(&shm->lock);
         if (lingering < 0)
             return MW_OK;
@@ -247,7 +268,17 @@ mw_status shm_drain(void *transport, void *key, int64_t deadline)
     }
 }
 
-/* Without a drain only when the engine ends. Its allocations then go too, and a guest's late copy
+mw_status shm_drain(void *transport, void *key, int64_t deadline)
+{
+    return await_departure(transport, key, NULL, deadline);
+}
+
+mw_status shm_drain_visit(void *transport, const mw_visit *visit, int64_t deadline)
+{
+    return await_departure(transport, NULL, visit, deadline);
+}
+
+/* Grants remain only when the engine ends. Its allocations then go too, and a guest's late copy
  * lands in pages that nobody else has. */
 void shm_remove_memory(void *transport, void *key)
 {
@@ -256,7 +287,7 @@ void shm_remove_memory(void *transport, void *key)
         return;
     mw_write_lock(&shm->lock);
     withdraw(shm, key);
-    sweep(shm, key, true);
+    sweep(shm, key, NULL, true);
     mw_write_unlock(&shm->lock);
     free(key);
 }
@@ -266,11 +297,11 @@ void shm_see_off(shm_guest *guest)
     shm_transport *shm = guest->shm;
     mw_write_lock(&shm->lock);
     guest->retired = true;
-    sweep(shm, NULL, false);
+    sweep(shm, NULL, NULL, false);
     mw_write_unlock(&shm->lock);
 }
 
 void shm_free_guests(shm_transport *shm)
 {
-    sweep(shm, NULL, true);
+    sweep(shm, NULL, NULL, true);
 }

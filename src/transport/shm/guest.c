@@ -7,6 +7,7 @@
 #include "transport/shm/notes.h"
 
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static void drop_socket(shm_guest *guest)
@@ -53,6 +54,9 @@ static bool take_offer(shm_guest *guest, const shm_note *offer, shm_descriptors 
         mw_shared_map(received->fds[1], shm_area_bytes(offer->number), true, &guest->area) != MW_OK)
         return false;
     guest->process = shm_peer_process(guest->socket);
+    guest->process_fd = (int)syscall(SYS_pidfd_open, guest->process, 0);
+    if (!shm_is_alive(guest->presence.address))
+        return false; /* so the id may be another's already */
     guest->direct = shm->direct && offer->direct;
     shm_note accept = {
         .type = SHM_ACCEPT,
@@ -118,6 +122,7 @@ static mw_status invite(shm_transport *shm, mw_visit *visit, void **served, int 
         .listener = {.ready = on_connection, .fd = -1},
         .socket_watch = {.ready = on_note, .fd = -1},
         .socket = -1,
+        .process_fd = -1,
     };
     mw_write_lock(&shm->lock);
     mw_list_append(&shm->guests, &guest->node);

@@ -19,7 +19,7 @@ typedef struct shm_served_lane {
 
 struct shm_guest {
     shm_transport *shm;
-    mw_visit *visit; /* not to be used once retired */
+    mw_visit *visit; /* only to compare with, once retired */
 
     /* Set up on the first loop, before any lane runs. */
     shm_invitation invitation;
@@ -27,7 +27,8 @@ struct shm_guest {
     mw_watch socket_watch;
     int socket; /* stays open after retirement, to tell when the peer has let go */
     pid_t process;
-    bool direct; /* both ends allow it */
+    int process_fd; /* or -1 */
+    bool direct;    /* both ends allow it */
     mw_mapping area, presence;
     unsigned lane_count;
     shm_served_lane lanes[SHM_MAX_LANES];

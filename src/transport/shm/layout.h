@@ -24,7 +24,7 @@ typedef struct shm_presence {
     /* A robust futex: the kernel marks it as the engine's process dies or calls exec, before the
      * process id can be used again. */
     atomic_uint owner;
-    _Alignas(SHM_APART) _Atomic uint64_t fences; /* counts withdrawals of memory */
+    _Atomic uint64_t fences; /* counts withdrawals of memory */
     _Alignas(SHM_APART) mw_bell write_arrived;
 } shm_presence;
 

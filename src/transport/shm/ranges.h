@@ -16,7 +16,7 @@ typedef struct shm_ranges {
     size_t count;
 } shm_ranges;
 
-/* False if there is no memory. Of equal ranges, the newest is the one found. */
+/* False if there is no memory. */
 bool shm_ranges_add(shm_ranges *ranges, shm_range range);
 void shm_ranges_remove(shm_ranges *ranges, const void *value);
 
@@ -25,7 +25,12 @@ static inline bool shm_range_holds(const shm_range *range, uint64_t start, uint6
     return start >= range->start && start < range->end && length <= range->end - start;
 }
 
-/* The range that holds all of the given one, or NULL. */
+/* A range that holds all of the given one, or NULL; and the next that is equal to it, or NULL. */
 const shm_range *shm_ranges_find(const shm_ranges *ranges, uint64_t start, uint64_t length);
+
+static inline const shm_range *shm_ranges_twin(const shm_ranges *ranges, const shm_range *range)
+{
+    return range > ranges->items && range[-1].start == range->start ? range - 1 : NULL;
+}
 
 #endif

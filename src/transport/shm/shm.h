@@ -60,6 +60,8 @@ void shm_retire(void *served);
 mw_status shm_add_memory(void *transport, const mw_memory *memory, void **key);
 void shm_remove_memory(void *transport, void *key);
 mw_status shm_drain(void *transport, void *key, int64_t deadline);
+mw_status shm_drain_visit(void *transport, const mw_visit *visit, int64_t deadline);
+void shm_open_memory(void *key);
 void shm_free_guests(shm_transport *shm);
 
 #endif

@@ -104,9 +104,14 @@ bool shm_update_views(shm_connection *connection)
 static const shm_range *find_view(const shm_connection *connection, const mw_entry *span,
                                   bool writing)
 {
-    const shm_range *range = shm_ranges_find(&connection->views, span->remote, span->length);
-    const view *mapped = range ? range->value : NULL;
-    return mapped && mapped->mapping.address && (mapped->writable || !writing) ? range : NULL;
+    const shm_ranges *views = &connection->views;
+    for (const shm_range *at = shm_ranges_find(views, span->remote, span->length); at;
+         at = shm_ranges_twin(views, at)) {
+        const view *mapped = at->value;
+        if (mapped->mapping.address && (mapped->writable || !writing) && is_active(mapped))
+            return at;
+    }
+    return NULL;
 }
 
 static char *address_in(const shm_range *range, uint64_t remote)
@@ -159,6 +164,8 @@ static bool copy_announced(shm_lane *lane, const mw_slice *slice)
     const mw_entry *end = span + slice->count;
     while (span < end) {
         const shm_range *range = find_view(lane->connection, span, slice->op == MW_WRITE);
+        if (!range)
+            break;
         const view *mapped = range->value;
         atomic_store(&lane->ring->copying, mapped->number + 1);
         if (!is_active(mapped))
@@ -237,9 +244,10 @@ mw_status shm_lease(shm_connection *connection, const mw_entry *range, mw_access
     mw_status status = ask_for_grant(connection, range, deadline);
     if (status != MW_OK || try_to_lease(connection, range, access, lease, pointer))
         return status;
-    return mw_fail(MW_ERR_UNSUPPORTED,
-                   "the range is not inside memory that it has from mw_allocate and has registered "
-                   "whole, with that access");
+    return mw_fail(
+        MW_ERR_UNSUPPORTED,
+        "the range is not inside memory that it has from mw_allocate and has registered "
+        "whole, with that access; or this process had no descriptor or address space for it");
 }
 
 bool shm_lease_holds(void *lease)
