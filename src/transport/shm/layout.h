@@ -21,11 +21,11 @@ enum {
 
 /* One for each engine, mapped by all its peers. */
 typedef struct shm_presence {
+    _Alignas(SHM_APART) mw_bell write_arrived; /* written often, unlike the rest */
     /* A robust futex: the kernel marks it as the engine's process dies or calls exec, before the
      * process id can be used again. */
-    atomic_uint owner;
+    _Alignas(SHM_APART) atomic_uint owner;
     _Atomic uint64_t fences; /* counts withdrawals of memory */
-    _Alignas(SHM_APART) mw_bell write_arrived;
 } shm_presence;
 
 static inline bool shm_is_alive(const shm_presence *presence)
