@@ -44,6 +44,7 @@ extern "C" {
 #define MW_MAX_LEASES 1048576             /* in an engine */
 #define MW_MAX_ENTRIES 268435456          /* in a request */
 #define MW_MAX_NOTIFICATION_BYTES 1048576 /* in a notification */
+#define MW_MAX_LABEL_BYTES 1024           /* in a notification's label */
 
 typedef uint64_t mw_engine;
 typedef uint64_t mw_peer;
@@ -69,7 +70,15 @@ typedef void (*mw_log_sink)(void *context, mw_log_level level, const char *messa
  * any thread, one call at a time; it should not block. The old sink is not called after this. */
 void mw_set_log_sink(mw_log_sink sink, void *context);
 
+/* Hands a line to the sink, for libraries that are built on this one. */
+void mw_log_line(mw_log_level level, const char *message);
+
 /* ---- Engines -------------------------------------------------------------------------------- */
+
+/* Reads the options as Mooncake would, for adapters to its interfaces: the port in `name` is
+ * ignored and its host need not be this machine's, `protocol` is a wish, and transfers may use
+ * local memory that is not registered. */
+#define MW_MOONCAKE_RULES UINT64_C(1)
 
 typedef struct mw_engine_options {
     size_t size;
@@ -82,6 +91,7 @@ typedef struct mw_engine_options {
     const char *protocol;
     /* "name=value" strings ending with a NULL, which override the environment. May be NULL. */
     const char *const *settings;
+    uint64_t flags;
 } mw_engine_options;
 
 #define MW_ENGINE_OPTIONS(...) ((mw_engine_options){.size = sizeof(mw_engine_options), __VA_ARGS__})
@@ -133,6 +143,11 @@ mw_status mw_allocate(mw_engine engine, uint64_t bytes, const char *location, vo
 
 /* MW_ERR_BUSY: some of it is still registered. */
 mw_status mw_deallocate(mw_engine engine, void *memory);
+
+/* For callers that cannot revoke their pointers to an allocation. Forked children then share it,
+ * and if the engine ends first, the contents stay in place until munmap(memory, *mapped_bytes).
+ * Unregister it before that end, which otherwise has to copy it to shut peers out. */
+mw_status mw_allocation_keep(mw_engine engine, void *memory, size_t *mapped_bytes);
 
 /* Makes memory usable in transfers, at once, also for peers that are already connected. Ranges
  * may repeat and overlap: a byte has the widest access of the regions that hold it, and an entry
@@ -257,6 +272,8 @@ typedef struct mw_request {
     int64_t time_limit_ms;
     /* If not 0, the request fails with MW_ERR_RESTARTED unless the peer is this incarnation. */
     uint64_t incarnation;
+    /* Text that goes with the notification, such as the name of an agent. NULL means "". */
+    const char *notification_label;
 } mw_request;
 
 #define MW_REQUEST(...) ((mw_request){.size = sizeof(mw_request), __VA_ARGS__})
@@ -268,6 +285,12 @@ mw_status mw_submit(mw_engine engine, const mw_request *request, mw_transfer *tr
 
 /* Submits, waits and releases. This is the path with the least latency. */
 mw_status mw_run(mw_engine engine, const mw_request *request);
+
+/* mw_run() for callers that must come up for air, to handle signals say. It waits at most
+ * `timeout_ms`, first for room and then for the end, and gives the result or MW_PENDING.
+ * `*transfer` is always written: a handle to release, or 0 if nothing was submitted. */
+mw_status mw_start(mw_engine engine, const mw_request *request, int64_t timeout_ms,
+                   mw_transfer *transfer);
 
 /* mw_run() for a list of entries. */
 mw_status mw_read(mw_engine engine, mw_peer peer, const mw_entry *entries, size_t count);
@@ -322,10 +345,12 @@ mw_status mw_lease_release(mw_engine engine, mw_lease lease);
 
 /* ---- Notifications -------------------------------------------------------------------------- */
 
+/* Fields may be added at the end. */
 typedef struct mw_notification {
     const char *sender; /* what the sender calls itself */
     const void *data;   /* any bytes; a NUL follows them, for convenience */
     size_t bytes;
+    const char *label;
 } mw_notification;
 
 /* Blocks until the peer has queued the message. MW_ERR_QUEUE_FULL: it has no room. */

@@ -131,6 +131,11 @@ uint16_t mw_address_port(const mw_address *address)
     return ntohs(is_v4(address) ? address->v4.sin_port : address->v6.sin6_port);
 }
 
+void mw_address_set_port(mw_address *address, uint16_t port)
+{
+    *(is_v4(address) ? &address->v4.sin_port : &address->v6.sin6_port) = htons(port);
+}
+
 bool mw_address_is_wildcard(const mw_address *address)
 {
     return is_v4(address) ? address->v4.sin_addr.s_addr == htonl(INADDR_ANY)

@@ -39,6 +39,7 @@ bool mw_resolve_numeric(const mw_endpoint *endpoint, mw_addresses *addresses);
 
 socklen_t mw_address_size(const mw_address *address);
 uint16_t mw_address_port(const mw_address *address);
+void mw_address_set_port(mw_address *address, uint16_t port);
 bool mw_address_is_wildcard(const mw_address *address);
 bool mw_address_is_loopback(const mw_address *address);
 bool mw_address_same_host(const mw_address *a, const mw_address *b);

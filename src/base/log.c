@@ -39,6 +39,15 @@ void mw_set_log_sink(mw_log_sink sink, void *context)
     unlock_sink();
 }
 
+void mw_log_line(mw_log_level level, const char *message)
+{
+    if (!message || (unsigned)level > MW_LOG_DEBUG)
+        return;
+    lock_sink();
+    current_sink(sink_context, level, message);
+    unlock_sink();
+}
+
 void mw_log(mw_log_level threshold, mw_log_level level, const char *format, ...)
 {
     if (level > threshold)
@@ -48,8 +57,5 @@ void mw_log(mw_log_level threshold, mw_log_level level, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-
-    lock_sink();
-    current_sink(sink_context, level, message);
-    unlock_sink();
+    mw_log_line(level, message);
 }

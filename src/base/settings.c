@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/log.h"
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -40,8 +41,15 @@ const mw_setting mw_setting_table[] = {
             .help = "Bytes of notifications received and not yet taken."),
     SETTING(spin, "SPIN", NULL, DURATION, .fallback = "50us", .least = "0", .most = "1s",
             .help = "How long a thread polls for more work before it sleeps."),
+    SETTING(min_port, "MIN_PORT", "MC_MIN_RPC_PORT", COUNT, .fallback = "0", .least = "0",
+            .most = "65535",
+            .help = "The lowest port to choose when the name has none. 0 sets no bound."),
+    SETTING(max_port, "MAX_PORT", "MC_MAX_RPC_PORT", COUNT, .fallback = "0", .least = "0",
+            .most = "65535", .help = "The highest such port. 0 sets no bound."),
     SETTING(force_tcp, "FORCE_TCP", "MC_FORCE_TCP", FLAG, .fallback = "off",
             .help = "Use TCP sockets, whatever else both ends have."),
+    SETTING(force_hca, "FORCE_HCA", "MC_FORCE_HCA", FLAG, .fallback = "off",
+            .help = "Behind Mooncake's interfaces, refuse to start without RDMA."),
     SETTING(shm_direct, "SHM_DIRECT", NULL, FLAG, .fallback = "on",
             .help = "Let peers on this machine map or read our memory, and do so with theirs. Off "
                     "leaves the ring."),
@@ -228,6 +236,8 @@ mw_status mw_settings_load(mw_settings *settings, const char *const *overrides)
     }
     for (; overrides && *overrides && status == MW_OK; overrides++)
         status = apply_override(settings, *overrides);
+    if (status == MW_OK && settings->max_port != 0 && settings->max_port < settings->min_port)
+        return mw_fail(MW_ERR_INVALID, "max_port is below min_port");
     return status;
 }
 
@@ -250,7 +260,7 @@ static size_t edit_distance(const char *known, const char *typed, size_t length)
     return row[length];
 }
 
-static void warn_if_unknown(mw_log_level threshold, const char *variable, size_t length)
+static bool warn_if_unknown(mw_log_level threshold, const char *variable, size_t length)
 {
     const char *nearest = NULL;
     size_t least = SIZE_MAX;
@@ -267,14 +277,19 @@ static void warn_if_unknown(mw_log_level threshold, const char *variable, size_t
     else if (least > 0)
         mw_log(threshold, MW_LOG_WARNING, "%.*s is not a setting; `moonwire info` lists them",
                (int)length, variable);
+    return least > 0;
 }
 
 void mw_settings_warn_of_typos(const mw_settings *settings)
 {
+    static atomic_bool warned;
+    if (warned || settings->log_level < MW_LOG_WARNING)
+        return;
     for (char **entry = environ; entry && *entry; entry++) {
         size_t length = strcspn(*entry, "=");
-        if (strncmp(*entry, PREFIX, strlen(PREFIX)) == 0 && length <= LONGEST_VARIABLE)
-            warn_if_unknown((mw_log_level)settings->log_level, *entry, length);
+        if (strncmp(*entry, PREFIX, strlen(PREFIX)) == 0 && length <= LONGEST_VARIABLE &&
+            warn_if_unknown((mw_log_level)settings->log_level, *entry, length))
+            warned = true;
     }
 }
 

@@ -19,7 +19,10 @@ typedef struct mw_settings {
     int64_t max_notifications;
     int64_t notification_memory;
     int64_t spin;
+    int64_t min_port;
+    int64_t max_port;
     int64_t force_tcp;
+    int64_t force_hca;
     int64_t shm_direct;
     int64_t shm_threads;
     int64_t tcp_threads;
@@ -55,7 +58,7 @@ extern const size_t mw_setting_count;
 /* Applies the defaults, then the environment, then `overrides` ("name=value", may be NULL). */
 mw_status mw_settings_load(mw_settings *settings, const char *const *overrides);
 
-/* Warns about MOONWIRE_* variables that mean nothing, naming the likely one. */
+/* Warns, once in a process, about MOONWIRE_* variables that mean nothing, naming the likely one. */
 void mw_settings_warn_of_typos(const mw_settings *settings);
 
 /* The setting's text in the environment or else its default; `source` gets the variable's name or

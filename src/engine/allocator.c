@@ -22,6 +22,7 @@ enum { MOST_NUMA_NODES = 1024, MASK_WORD_BITS = 8 * sizeof(unsigned long) };
 typedef struct allocation {
     mw_mapping mapping;
     int registrations;
+    bool kept; /* by the caller, beyond the engine's end */
 } allocation;
 
 static allocation *details_of(mw_registration *node)
@@ -40,6 +41,30 @@ static void free_allocation(mw_registration *node)
     if (node->memory.share_fd >= 0)
         close(node->memory.share_fd);
     free(node);
+}
+
+/* Swaps the pages for a private copy. Should memory run out, they stay shared. */
+static void make_private(const mw_mapping *mapping)
+{
+    size_t bytes = mapping->bytes;
+    void *copy = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (copy == MAP_FAILED)
+        return;
+    memcpy(copy, mapping->address, bytes);
+    if (mremap(copy, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, mapping->address) == MAP_FAILED)
+        munmap(copy, bytes);
+}
+
+void mw_allocations_withdraw_kept(mw_allocations *allocations)
+{
+    for (mw_registration *node = mw_region_tree_after(&allocations->tree, 0, 0); node;
+         node = mw_region_tree_after(&allocations->tree, node->start, node->serial)) {
+        allocation *details = details_of(node);
+        if (details->kept && details->registrations > 0)
+            make_private(&details->mapping);
+        if (details->kept)
+            details->mapping = (mw_mapping){0};
+    }
 }
 
 void mw_allocations_destroy(mw_allocations *allocations)
@@ -206,14 +231,41 @@ mw_status mw_allocate(mw_engine engine, uint64_t bytes, const char *location, vo
     return mw_core_leave(core, allocate(&core->allocations, bytes, location, memory));
 }
 
+/* Under the lock. */
+static mw_registration *find_allocation(const mw_allocations *allocations, void *memory)
+{
+    mw_registration *node = holder_of(allocations, memory);
+    if (node && node->memory.address == memory)
+        return node;
+    mw_set_error("%p did not come from this engine's mw_allocate", memory);
+    return NULL;
+}
+
+mw_status mw_allocation_keep(mw_engine engine, void *memory, size_t *mapped_bytes)
+{
+    if (!mapped_bytes)
+        return mw_fail(MW_ERR_INVALID, "mapped_bytes is NULL");
+    mw_core *core = mw_core_enter(engine);
+    if (!core)
+        return MW_ERR_HANDLE;
+    pthread_mutex_lock(&core->allocations.lock);
+    mw_registration *node = find_allocation(&core->allocations, memory);
+    if (node) {
+        details_of(node)->kept = true;
+        *mapped_bytes = details_of(node)->mapping.bytes;
+        madvise(memory, *mapped_bytes, MADV_DOFORK);
+    }
+    pthread_mutex_unlock(&core->allocations.lock);
+    return mw_core_leave(core, node ? MW_OK : MW_ERR_NOT_FOUND);
+}
+
 static mw_status deallocate(mw_allocations *allocations, void *memory)
 {
     mw_status status = MW_OK;
     pthread_mutex_lock(&allocations->lock);
-    mw_registration *node = holder_of(allocations, memory);
-    if (!node || node->memory.address != memory)
-        status =
-            mw_fail(MW_ERR_NOT_FOUND, "%p did not come from this engine's mw_allocate", memory);
+    mw_registration *node = find_allocation(allocations, memory);
+    if (!node)
+        status = MW_ERR_NOT_FOUND;
     else if (details_of(node)->registrations > 0)
         status = mw_fail(MW_ERR_BUSY, "the memory at %p is still registered; unregister it first",
                          memory);

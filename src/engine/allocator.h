@@ -12,6 +12,9 @@ typedef struct mw_allocations {
 } mw_allocations;
 
 void mw_allocations_init(mw_allocations *allocations);
+
+/* At the engine's end: the first while the regions are still known, the second after. */
+void mw_allocations_withdraw_kept(mw_allocations *allocations);
 void mw_allocations_destroy(mw_allocations *allocations);
 
 /* Around a registration's life. The allocations that it overlaps cannot be freed meanwhile; if

@@ -53,13 +53,19 @@ static mw_status copy_errand(mw_errand *errand, const mw_request *request, mw_ve
                        MW_MAX_NOTIFICATION_BYTES);
     errand->verb = verb;
     errand->pending = verb != MW_VERB_NONE;
-    if (bytes == 0)
+    if (!request->notification)
         return MW_OK;
-    errand->payload = malloc(bytes);
+    const char *label = request->notification_label ? request->notification_label : "";
+    size_t label_size = verb == MW_VERB_NOTIFY ? strlen(label) + 1 : 0;
+    if (label_size > MW_MAX_LABEL_BYTES + 1)
+        return mw_fail(MW_ERR_LIMIT, "the notification's label is over the limit of %d bytes",
+                       MW_MAX_LABEL_BYTES);
+    errand->payload = malloc(label_size + bytes);
     if (!errand->payload)
         return mw_fail_no_memory("a notification");
-    memcpy(errand->payload, request->notification, bytes);
-    errand->payload_bytes = (uint32_t)bytes;
+    memcpy(errand->payload, label, label_size);
+    memcpy(errand->payload + label_size, request->notification, bytes);
+    errand->payload_bytes = (uint32_t)(label_size + bytes);
     return MW_OK;
 }
 
@@ -88,14 +94,14 @@ static bool claim_place(void *context)
 }
 
 /* The request belongs to the peer as it was before the wait, whatever happens during it. */
-static bool wait_for_place(mw_batch *batch)
+static bool wait_for_place(mw_batch *batch, int64_t deadline)
 {
     mw_peer_state *peer = batch->peer;
     mw_peer_lock(peer);
     mw_queue_bind(batch);
     uint64_t era = peer->era;
     mw_peer_unlock(peer);
-    if (!mw_bell_await(&peer->core->transfer_ended, claim_place, peer, batch->alarm))
+    if (!mw_bell_await(&peer->core->transfer_ended, claim_place, peer, deadline))
         return false;
     mw_peer_lock(peer);
     if (peer->era != era)
@@ -105,17 +111,21 @@ static bool wait_for_place(mw_batch *batch)
     return true;
 }
 
-static mw_status await_place(mw_batch *batch)
+static mw_status await_place(mw_batch *batch, int64_t deadline)
 {
     mw_peer_state *peer = batch->peer;
     /* A health check must not take a busy peer for a dead one. */
-    if (batch->errand.verb == MW_VERB_PING || batch->errand.verb == MW_VERB_REGIONS)
+    if (batch->errand.verb == MW_VERB_PING || batch->errand.verb == MW_VERB_REGIONS) {
         atomic_fetch_add(&peer->pending, 1);
-    else if (!claim_place(peer) && !wait_for_place(batch))
-        return mw_fail(MW_ERR_TIMEOUT,
-                       "peer %s: the time limit passed while max_pending_transfers were under way",
-                       peer->name);
-    return MW_OK;
+        return MW_OK;
+    }
+    if (claim_place(peer) || wait_for_place(batch, MW_MIN(deadline, batch->alarm)))
+        return MW_OK;
+    if (mw_now() < batch->alarm)
+        return MW_PENDING;
+    return mw_fail(MW_ERR_TIMEOUT,
+                   "peer %s: the time limit passed while max_pending_transfers were under way",
+                   peer->name);
 }
 
 /* An unregistration looks for published batches once it has changed the regions. Checking and
@@ -124,10 +134,12 @@ static void check_and_publish(mw_core *core, mw_batch *batch)
 {
     mw_read_lock(&core->regions.lock);
     mw_entries_check(&batch->entries, &core->regions.live);
-    batch->traffic =
-        batch->entries.bytes <= SMALL_TRANSFER_BYTES ? MW_TRAFFIC_SMALL : MW_TRAFFIC_BULK;
     mw_handle_publish(batch);
     mw_read_unlock(&core->regions.lock);
+    if (batch->entries.failed_count > 0 && core->mooncake_rules)
+        mw_entries_pardon_unregistered(&batch->entries);
+    batch->traffic =
+        batch->entries.bytes <= SMALL_TRANSFER_BYTES ? MW_TRAFFIC_SMALL : MW_TRAFFIC_BULK;
 }
 
 typedef struct batch_waiter {
@@ -149,8 +161,8 @@ static bool work_and_sleep(mw_batch *batch, const mw_route *route, int64_t deadl
     return mw_latch_wait(&batch->ended, deadline);
 }
 
-mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb, bool until_ended,
-                          mw_batch **submitted)
+mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb,
+                          mw_patience patience, mw_batch **submitted)
 {
     mw_peer_state *peer = mw_peer_acquire(core, request->peer);
     if (!peer)
@@ -169,7 +181,7 @@ mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb
     if (status != MW_OK)
         mw_set_error("request to peer %s: %s", peer->name, mw_last_error());
     else
-        status = await_place(batch);
+        status = await_place(batch, patience.for_room);
     if (status != MW_OK) {
         mw_batch_release(batch);
         return status;
@@ -180,8 +192,8 @@ mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb
     mw_queue_add(batch);
     mw_route *route = mw_queue_route(batch);
     mw_peer_unlock(peer);
-    if (until_ended)
-        work_and_sleep(batch, route, MW_NEVER);
+    if (patience.for_end != 0)
+        work_and_sleep(batch, route, patience.for_end);
     else if (route)
         route->transport->ops.drive(route->link, batch->traffic, NULL);
     *submitted = batch;
@@ -203,7 +215,8 @@ bool mw_batch_await(mw_batch *batch, int64_t deadline)
 mw_status mw_batch_run(mw_core *core, const mw_request *request, mw_verb verb, mw_batch **kept)
 {
     mw_batch *batch = NULL;
-    mw_status status = mw_batch_submit(core, request, verb, true, &batch);
+    mw_status status =
+        mw_batch_submit(core, request, verb, (mw_patience){MW_NEVER, MW_NEVER}, &batch);
     if (status != MW_OK)
         return status;
     status = mw_batch_result(batch);

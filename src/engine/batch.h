@@ -51,10 +51,16 @@ typedef struct mw_batch {
  * and all went well, it gets the batch, to be discarded by the caller. */
 mw_status mw_batch_run(mw_core *core, const mw_request *request, mw_verb verb, mw_batch **kept);
 
-/* Submits `request` and gives the batch with a reference. Its handle is valid. With `until_ended`
- * it also waits, as mw_batch_await() would. */
-mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb, bool until_ended,
-                          mw_batch **submitted);
+/* Deadlines for a submission's two waits. */
+typedef struct mw_patience {
+    int64_t for_room;
+    int64_t for_end; /* 0: return at once */
+} mw_patience;
+
+/* Submits `request` and gives the batch with a reference. Its handle is valid. MW_PENDING: there
+ * was no room in time, and nothing was submitted. */
+mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb,
+                          mw_patience patience, mw_batch **submitted);
 
 /* Works and then sleeps until the batch ends (true) or the deadline passes. */
 bool mw_batch_await(mw_batch *batch, int64_t deadline);

@@ -29,6 +29,7 @@ struct mw_core {
     uint64_t incarnation;
     int64_t started_at;
     mw_settings settings;
+    bool mooncake_rules;
     mw_loop *control;
     mw_transport transports[MW_MAX_TRANSPORTS]; /* best first */
     unsigned transport_count;

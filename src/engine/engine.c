@@ -5,6 +5,7 @@
 #include "engine/batch.h"
 #include "engine/core.h"
 #include "engine/leases.h"
+#include "engine/mooncake_rules.h"
 #include "engine/peer.h"
 #include "engine/sized.h"
 
@@ -112,6 +113,7 @@ static void free_core(mw_core *core)
     mw_loop_destroy(core->control);
     mw_storage_pool_destroy(&core->storage);
     mw_regions_fence(core, MW_NEVER);
+    mw_allocations_withdraw_kept(&core->allocations);
     mw_regions_destroy(core);
     mw_transports_close(core);
     mw_allocations_destroy(&core->allocations);
@@ -131,6 +133,10 @@ static mw_status start(mw_core *core, const mw_engine_options *options)
         return mw_fail(MW_ERR_UNSUPPORTED,
                        "this version has no metadata stores; use P2PHANDSHAKE and open peers by "
                        "host:port");
+    if (options->flags & ~MW_MOONCAKE_RULES)
+        return mw_fail(MW_ERR_UNSUPPORTED, "the options set a flag that libmoonwire %s lacks",
+                       mw_version());
+    core->mooncake_rules = options->flags & MW_MOONCAKE_RULES;
     mw_status status = mw_settings_load(&core->settings, options->settings);
     if (status != MW_OK)
         return status;
@@ -141,15 +147,18 @@ static mw_status start(mw_core *core, const mw_engine_options *options)
                        "net.ipv4.tcp_allowed_congestion_control",
                        core->settings.tcp_congestion);
 
+    const char *protocol = options->protocol ? options->protocol : "auto";
     status = mw_handle_create(&engines, &core->slot);
     if (status == MW_OK)
-        status = mw_transports_open(core, options->protocol ? options->protocol : "auto");
+        status = core->mooncake_rules ? mw_mooncake_open_transports(core, protocol)
+                                      : mw_transports_open(core, protocol);
     if (status == MW_OK)
         status = mw_loop_create("mw-control", 0, &core->control);
     if (status != MW_OK)
         return status;
     mw_storage_pool_init(&core->storage, core->control);
-    return mw_listener_open(core, options->name ? options->name : "127.0.0.1");
+    const char *name = options->name ? options->name : "127.0.0.1";
+    return core->mooncake_rules ? mw_mooncake_listen(core, name) : mw_listener_open(core, name);
 }
 
 mw_status mw_engine_create(const mw_engine_options *options, mw_engine *engine)
@@ -157,7 +166,7 @@ mw_status mw_engine_create(const mw_engine_options *options, mw_engine *engine)
     if (!engine)
         return mw_fail(MW_ERR_INVALID, "engine is NULL");
     mw_engine_options ours = {0};
-    mw_status status = options ? MW_SIZED_READ(mw_engine_options, settings, &ours, options) : MW_OK;
+    mw_status status = options ? MW_SIZED_READ(mw_engine_options, flags, &ours, options) : MW_OK;
     if (status != MW_OK)
         return status;
     static pthread_once_t once = PTHREAD_ONCE_INIT;

@@ -1,6 +1,7 @@
 #include "engine/entries.h"
 
 #include "base/error.h"
+#include "engine/plugins.h"
 #include "engine/sized.h"
 
 static mw_status reserve(mw_entries *entries, size_t bytes, mw_storage_pool *pool)
@@ -195,6 +196,35 @@ void mw_entries_check(mw_entries *entries, const mw_region_tree *regions)
             entries->bytes += page_count * pages->page_size;
         else
             check_each(entries, &usable, layer * page_count, (layer + 1) * page_count);
+    }
+}
+
+static mw_status judge_unregistered(mw_op op, mw_entry entry)
+{
+    mw_memory memory = {.address = entry.local, .length = entry.length};
+    if ((uintptr_t)entry.local + entry.length < entry.length ||
+        mw_devices_identify(NULL, &memory) != MW_OK || !memory.cpu_accessible)
+        return MW_ERR_LOCAL_RANGE;
+    if (op == MW_READ && !memory.writable)
+        return MW_ERR_READ_ONLY;
+    return entry.remote + entry.length < entry.remote ? MW_ERR_REMOTE_RANGE : MW_OK;
+}
+
+void mw_entries_pardon_unregistered(mw_entries *entries)
+{
+    uint32_t first = entries->first_failed;
+    entries->first_failed = UINT32_MAX;
+    for (uint32_t i = first; i < entries->count; i++) {
+        if (entries->failures[i] == MW_ERR_LOCAL_RANGE) {
+            mw_entry entry = entry_at(entries, i);
+            entries->failures[i] = (int8_t)judge_unregistered(entries->op, entry);
+            if (entries->failures[i] == MW_OK) {
+                entries->failed_count--;
+                entries->bytes += entry.length;
+            }
+        }
+        if (entries->failures[i] != MW_OK)
+            entries->first_failed = MW_MIN(entries->first_failed, i);
     }
 }
 

@@ -49,6 +49,9 @@ mw_status mw_entries_copy(mw_entries *entries, const mw_request *request, mw_sto
 /* Fails the entries whose local range is not registered, and adds up the rest. */
 void mw_entries_check(mw_entries *entries, const mw_region_tree *regions);
 
+/* Takes back that failure where the processor can use the range anyway. It costs system calls. */
+void mw_entries_pardon_unregistered(mw_entries *entries);
+
 /* Whether some entry relies on a region in `leaving` for bytes that `staying` does not hold. */
 bool mw_entries_need(const mw_entries *entries, const mw_region_tree *leaving,
                      const mw_region_tree *staying);

@@ -112,8 +112,9 @@ mw_status mw_guests_await_departure(mw_core *core, const mw_expulsion *expelled,
 /* A notification whose answer was lost comes again under the same sequence number. */
 static mw_status deliver_once(mw_guest *guest, const mw_message *request)
 {
-    if (request->payload_bytes > MW_MAX_NOTIFICATION_BYTES)
-        return MW_ERR_LIMIT;
+    mw_notification notification = {.sender = guest->name};
+    if (!mw_notification_decode(request, &notification))
+        return MW_ERR_PROTOCOL;
     if (request->sequence > guest->newest_notification) {
         uint64_t advance = request->sequence - guest->newest_notification;
         guest->delivered = advance < MW_REQUEST_WINDOW ? guest->delivered << advance : 0;
@@ -125,8 +126,7 @@ static mw_status deliver_once(mw_guest *guest, const mw_message *request)
     uint64_t bit = UINT64_C(1) << age;
     if (guest->delivered & bit)
         return MW_OK;
-    mw_status status =
-        mw_inbox_deliver(guest->core, guest->name, request->payload, request->payload_bytes);
+    mw_status status = mw_inbox_deliver(guest->core, &notification);
     if (status == MW_OK) {
         guest->delivered |= bit;
         guest->notifications++;
@@ -269,11 +269,8 @@ mw_status mw_guests_join(mw_core *core, mw_channel *channel, const mw_message *j
     mw_guest *guest = find_guest(&core->guests, join->ticket);
     if (!guest || guest->state != MW_GUEST_PRESENT || guest->epoch != join->epoch)
         return mw_fail(MW_ERR_UNREACHABLE, "the session has ended");
-    unsigned index = 0;
-    while (index < core->transport_count &&
-           strcmp(core->transports[index].ops.name, join->transports) != 0)
-        index++;
-    if (index == core->transport_count || join->stream >= MW_MAX_STREAMS)
+    int index = mw_transport_index(core, join->transports);
+    if (index < 0 || join->stream >= MW_MAX_STREAMS)
         return mw_fail(MW_ERR_PROTOCOL, "it has no such transport or stream");
 
     mw_channel_send(channel, &(mw_message){.type = MW_MESSAGE_JOINED});

@@ -9,7 +9,7 @@
 typedef struct letter {
     mw_notification notification;
     mw_list node;
-    _Alignas(max_align_t) char contents[]; /* the data and the sender, each with a NUL */
+    _Alignas(max_align_t) char contents[]; /* the data, the sender and the label, each with a NUL */
 } letter;
 
 void mw_inbox_init(mw_inbox *inbox)
@@ -25,26 +25,32 @@ void mw_inbox_destroy(mw_inbox *inbox)
     pthread_mutex_destroy(&inbox->lock);
 }
 
-static letter *write_letter(const char *sender, const void *data, size_t bytes)
+static letter *write_letter(const mw_notification *given)
 {
-    size_t sender_size = strlen(sender) + 1;
-    letter *written = malloc(sizeof *written + bytes + 1 + sender_size);
+    size_t bytes = given->bytes;
+    size_t sender_size = strlen(given->sender) + 1;
+    size_t label_size = strlen(given->label) + 1;
+    letter *written = malloc(sizeof *written + bytes + 1 + sender_size + label_size);
     if (!written)
         return NULL;
-    memcpy(written->contents, data, bytes);
+    char *texts = written->contents + bytes + 1;
     written->contents[bytes] = '\0';
     written->notification = (mw_notification){
-        .sender = memcpy(written->contents + bytes + 1, sender, sender_size),
-        .data = written->contents,
+        .sender = memcpy(texts, given->sender, sender_size),
+        .data = memcpy(written->contents, given->data, bytes),
         .bytes = bytes,
+        .label = memcpy(texts + sender_size, given->label, label_size),
     };
     return written;
 }
 
-mw_status mw_inbox_deliver(mw_core *core, const char *sender, const void *data, size_t bytes)
+mw_status mw_inbox_deliver(mw_core *core, const mw_notification *notification)
 {
     mw_inbox *inbox = &core->inbox;
-    letter *fresh = write_letter(sender, data, bytes);
+    size_t bytes = notification->bytes;
+    if (bytes > MW_MAX_NOTIFICATION_BYTES || strlen(notification->label) > MW_MAX_LABEL_BYTES)
+        return MW_ERR_LIMIT;
+    letter *fresh = write_letter(notification);
     if (!fresh)
         return MW_ERR_NO_MEMORY;
     pthread_mutex_lock(&inbox->lock);

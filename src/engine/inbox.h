@@ -19,6 +19,6 @@ void mw_inbox_init(mw_inbox *inbox);
 void mw_inbox_destroy(mw_inbox *inbox);
 
 /* The status is for the sender; no message is set. */
-mw_status mw_inbox_deliver(mw_core *core, const char *sender, const void *data, size_t bytes);
+mw_status mw_inbox_deliver(mw_core *core, const mw_notification *notification);
 
 #endif

@@ -1,13 +1,14 @@
 #include "engine/listener.h"
 
 #include "base/error.h"
+#include "base/random.h"
 #include "base/socket.h"
 #include "engine/channel.h"
 #include "engine/core.h"
 
 #include <stdlib.h>
 
-enum { ACCEPTS_PER_EVENT = 32 };
+enum { ACCEPTS_PER_EVENT = 32, FIRST_UNPRIVILEGED_PORT = 1024 };
 
 typedef struct stranger {
     mw_list node;
@@ -143,12 +144,30 @@ static mw_status bind_failure(const char *name, int error)
 {
     const char *remedy = "";
     if (error == EADDRINUSE)
-        remedy = "; choose another port, or none to have one chosen";
+        remedy = "; choose another port, or none to have one chosen between min_port and max_port";
     else if (error == EADDRNOTAVAIL)
         remedy = "; name one of this machine's addresses, or 0.0.0.0";
     bool resources = error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS;
     return mw_fail(resources ? MW_ERR_SYSTEM : MW_ERR_ADDRESS, "cannot listen on %s: %s%s", name,
                    mw_errno_text(error), remedy);
+}
+
+/* From a random start, so that engines that come up together do not queue for the same ports. */
+static int listen_within_range(const mw_settings *settings, mw_address *address)
+{
+    const char *congestion = settings->tcp_congestion;
+    if (mw_address_port(address) != 0 || (settings->min_port == 0 && settings->max_port == 0))
+        return mw_socket_listen(address, congestion);
+    int64_t first = settings->min_port ? settings->min_port : FIRST_UNPRIVILEGED_PORT;
+    int64_t count = (settings->max_port ? settings->max_port : UINT16_MAX) - first + 1;
+    int64_t start = (uint16_t)mw_random_id();
+    int fd = -1;
+    errno = EADDRINUSE;
+    for (int64_t i = 0; i < count && fd < 0 && errno == EADDRINUSE; i++) {
+        mw_address_set_port(address, (uint16_t)(first + (start + i) % count));
+        fd = mw_socket_listen(address, congestion);
+    }
+    return fd;
 }
 
 /* Binds the first address that this machine has. A taken port is final: were we to move on to
@@ -159,7 +178,7 @@ static mw_status bind_first(mw_core *core, const char *name, mw_addresses *addre
     int error = EADDRNOTAVAIL;
     for (unsigned i = 0; i < addresses->count && error != EADDRINUSE; i++) {
         *bound = addresses->items[i];
-        *fd = mw_socket_listen(bound, core->settings.tcp_congestion);
+        *fd = listen_within_range(&core->settings, bound);
         if (*fd >= 0)
             return MW_OK;
         error = errno;

@@ -122,6 +122,15 @@ void mw_transports_close(mw_core *core)
         core->transports[i].ops.close(core->transports[i].state);
 }
 
+int mw_transport_index(const mw_core *core, const char *name)
+{
+    for (unsigned i = 0; i < core->transport_count; i++) {
+        if (strcmp(core->transports[i].ops.name, name) == 0)
+            return (int)i;
+    }
+    return -1;
+}
+
 mw_status mw_location_index(const char *location, int *index)
 {
     const char *colon = strchr(location, ':');

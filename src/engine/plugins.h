@@ -22,6 +22,9 @@ const char *mw_transport_obstacle(const mw_transport_ops *ops);
 mw_status mw_transports_open(mw_core *core, const char *protocol);
 void mw_transports_close(mw_core *core);
 
+/* Its place in the engine's transports, or -1. */
+int mw_transport_index(const mw_core *core, const char *name);
+
 /* The number after the colon, or -1. */
 mw_status mw_location_index(const char *location, int *index);
 

@@ -161,11 +161,10 @@ static void survey_route(survey *found, mw_route *route)
 static void survey_transport(survey *found, mw_peer_state *peer, const mw_transport_ops *ops)
 {
     const mw_core *core = peer->core;
-    for (unsigned i = 0; i < core->transport_count; i++) {
-        if (strcmp(core->transports[i].ops.name, ops->name) == 0) {
-            survey_route(found, &peer->routes[i]);
-            return;
-        }
+    int index = mw_transport_index(core, ops->name);
+    if (index >= 0) {
+        survey_route(found, &peer->routes[index]);
+        return;
     }
     const char *reason = mw_transport_obstacle(ops);
     if (!reason)

@@ -10,26 +10,51 @@ static mw_verb verb_of(const mw_request *request)
     return request->notification ? MW_VERB_NOTIFY : MW_VERB_NONE;
 }
 
-static mw_status submit(mw_core *core, const mw_request *given, mw_transfer *transfer)
+/* On success the caller is inside the engine and holds the batch, as after enter(). */
+static mw_status submit(mw_engine engine, const mw_request *given, mw_patience patience,
+                        mw_transfer *transfer, mw_batch **batch)
 {
     if (!transfer)
         return mw_fail(MW_ERR_INVALID, "transfer is NULL");
+    mw_core *core = mw_core_enter(engine);
+    if (!core)
+        return MW_ERR_HANDLE;
     mw_request request;
-    mw_batch *batch = NULL;
-    mw_status status = MW_SIZED_READ(mw_request, incarnation, &request, given);
+    mw_status status = MW_SIZED_READ(mw_request, notification_label, &request, given);
     if (status == MW_OK)
-        status = mw_batch_submit(core, &request, verb_of(&request), false, &batch);
+        status = mw_batch_submit(core, &request, verb_of(&request), patience, batch);
     if (status != MW_OK)
-        return status;
-    *transfer = mw_handle_of(batch);
+        mw_core_leave(core, status);
+    else
+        *transfer = mw_handle_of(*batch);
+    return status;
+}
+
+static mw_status leave(mw_batch *batch, mw_status status)
+{
+    mw_core *core = batch->peer->core;
     mw_batch_release(batch);
-    return MW_OK;
+    return mw_core_leave(core, status);
 }
 
 mw_status mw_submit(mw_engine engine, const mw_request *request, mw_transfer *transfer)
 {
-    mw_core *core = mw_core_enter(engine);
-    return core ? mw_core_leave(core, submit(core, request, transfer)) : MW_ERR_HANDLE;
+    mw_batch *batch = NULL;
+    mw_status status = submit(engine, request, (mw_patience){MW_NEVER, 0}, transfer, &batch);
+    return status == MW_OK ? leave(batch, MW_OK) : status;
+}
+
+mw_status mw_start(mw_engine engine, const mw_request *request, int64_t timeout_ms,
+                   mw_transfer *transfer)
+{
+    if (transfer)
+        *transfer = 0;
+    int64_t deadline = timeout_ms == 0 ? 0 : mw_deadline_after(timeout_ms);
+    mw_batch *batch = NULL;
+    mw_status status = submit(engine, request, (mw_patience){deadline, deadline}, transfer, &batch);
+    if (status != MW_OK)
+        return status;
+    return leave(batch, mw_latch_raised(&batch->ended) ? mw_batch_result(batch) : MW_PENDING);
 }
 
 mw_status mw_run(mw_engine engine, const mw_request *request)
@@ -38,7 +63,7 @@ mw_status mw_run(mw_engine engine, const mw_request *request)
     if (!core)
         return MW_ERR_HANDLE;
     mw_request ours;
-    mw_status status = MW_SIZED_READ(mw_request, incarnation, &ours, request);
+    mw_status status = MW_SIZED_READ(mw_request, notification_label, &ours, request);
     if (status == MW_OK)
         status = mw_batch_run(core, &ours, verb_of(&ours), NULL);
     return mw_core_leave(core, status);
@@ -83,13 +108,6 @@ static mw_batch *enter(mw_engine engine, mw_transfer transfer)
     if (!batch)
         mw_core_leave(core, MW_ERR_HANDLE);
     return batch;
-}
-
-static mw_status leave(mw_batch *batch, mw_status status)
-{
-    mw_core *core = batch->peer->core;
-    mw_batch_release(batch);
-    return mw_core_leave(core, status);
 }
 
 mw_status mw_transfer_wait(mw_engine engine, mw_transfer transfer, int64_t timeout_ms)

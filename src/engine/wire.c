@@ -132,6 +132,18 @@ bool mw_message_decode(const uint8_t *bytes, size_t size, mw_message *message)
     return status_fits && (message->type != MW_MESSAGE_REFUSAL || message->status != MW_OK);
 }
 
+bool mw_notification_decode(const mw_message *request, mw_notification *notification)
+{
+    const char *label = (const char *)request->payload;
+    size_t length = strnlen(label, request->payload_bytes);
+    if (length == request->payload_bytes)
+        return false;
+    notification->label = label;
+    notification->data = label + length + 1;
+    notification->bytes = request->payload_bytes - length - 1;
+    return true;
+}
+
 void mw_region_record_encode(const mw_region_record *record, uint8_t bytes[MW_REGION_RECORD_BYTES])
 {
     memset(bytes, 0, MW_REGION_RECORD_BYTES);

@@ -72,6 +72,9 @@ uint32_t mw_header_body_bytes(const uint8_t header[MW_HEADER_BYTES]);
 /* Takes a header and its body. False if they are malformed. */
 bool mw_message_decode(const uint8_t *bytes, size_t size, mw_message *message);
 
+/* The payload of MW_VERB_NOTIFY is the label, a NUL and the data. False if there is no NUL. */
+bool mw_notification_decode(const mw_message *request, mw_notification *notification);
+
 /* The payloads of MW_VERB_REGIONS: the request holds the position to go on from, and the answer
  * the records that follow it, in order of address. */
 enum { MW_REGION_CURSOR_BYTES = 16, MW_REGION_RECORD_BYTES = 48, MW_REGIONS_PER_ANSWER = 4096 };

@@ -147,3 +147,22 @@ PAIR_TEST(threads_do_not_grow_with_peers)
         assert_ok(mw_engine_destroy(engines[i]));
     assert_eventually(count_in_proc(p->target.process, "fd") <= descriptors + 4);
 }
+
+PAIR_TEST(starting_comes_back_in_time_with_or_without_a_transfer)
+{
+    pair *p = PAIR(.stoppable = true, .settings = SETTINGS("max_pending_transfers=1"));
+    mw_entry entry = entry_of(p, 0, 0, 8);
+    mw_request request =
+        MW_REQUEST(.peer = p->peer, .op = MW_WRITE, .entries = &entry, .entry_count = 1);
+    mw_transfer first = 0;
+    mw_transfer second = 1;
+    target_pause(&p->target);
+    assert_status(mw_start(p->engine, &request, 20, &first), MW_PENDING);
+    assert_status(mw_start(p->engine, &request, 20, &second), MW_PENDING);
+    assert_int_equal(second, 0);
+    target_resume(&p->target);
+    entry.remote = 8;
+    assert_status(mw_start(p->engine, &request, MW_FOREVER, &second), MW_ERR_REMOTE_RANGE);
+    assert_status(finish(p, second), MW_ERR_REMOTE_RANGE);
+    assert_ok(finish(p, first));
+}

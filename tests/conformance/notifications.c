@@ -145,3 +145,21 @@ PAIR_TEST(a_caller_can_sleep_until_a_peers_write_has_arrived)
     assert_int_equal(failures_of_workers(p, 3, sleep_until_written, write_one_and_then_two), 0);
     assert_in_range(now_ms() - start, 200, PATIENCE_MS - 1);
 }
+
+PAIR_TEST(a_label_goes_with_the_largest_notification)
+{
+    pair *p = PAIR(0);
+    static char label[MW_MAX_LABEL_BYTES + 2];
+    memset(label, '\xe9', MW_MAX_LABEL_BYTES + 1);
+    mw_request request = MW_REQUEST(.notification = p->local, .notification_label = label,
+                                    .notification_bytes = MW_MAX_NOTIFICATION_BYTES);
+    assert_ok(mw_peer_open(p->engine, p->name, &request.peer));
+    assert_status(mw_run(p->engine, &request), MW_ERR_LIMIT);
+    request.notification_label++;
+    assert_ok(mw_run(p->engine, &request));
+    mw_notification *taken = NULL;
+    assert_ok(mw_notification_take(p->engine, 0, &taken));
+    assert_string_equal(taken->label, label + 1);
+    assert_int_equal(taken->bytes, MW_MAX_NOTIFICATION_BYTES);
+    mw_free(taken);
+}

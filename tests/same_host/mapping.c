@@ -300,3 +300,30 @@ PAIR_TEST(unregistering_a_word_ends_the_waits_for_it)
     flag = (uint64_t *)allocate_shared(p, 4096, MW_READ_WRITE);
     assert_int_equal(failures_of_workers(p, 2, wait_in_vain, free_the_flag), 0);
 }
+
+PAIR_TEST(a_kept_allocation_outlives_its_engine_out_of_reach_of_leases)
+{
+    pair *p = PAIR(0);
+    mw_engine owner = 0;
+    mw_engine_info info = MW_ENGINE_INFO;
+    char *memory = NULL;
+    size_t mapped_bytes = 0;
+    assert_ok(mw_engine_create(NULL, &owner));
+    assert_ok(mw_engine_query(owner, &info));
+    assert_ok(mw_allocate(owner, 100, NULL, (void **)&memory));
+    assert_status(mw_allocation_keep(owner, memory + 1, &mapped_bytes), MW_ERR_NOT_FOUND);
+    assert_ok(mw_allocation_keep(owner, memory, &mapped_bytes));
+    assert_ok(mw_register(owner, memory, 100, MW_READ_WRITE));
+
+    mw_peer peer = 0;
+    mw_lease lease = 0;
+    char *leased = NULL;
+    assert_ok(mw_peer_open(p->engine, info.name, &peer));
+    assert_ok(mw_peer_map(p->engine, peer, (uintptr_t)memory, 100, MW_READ_WRITE, &lease,
+                          (void **)&leased));
+    leased[0] = 'a';
+    assert_ok(mw_engine_destroy(owner));
+    leased[0] = 'b';
+    assert_int_equal(memory[0], 'a');
+    assert_int_equal(munmap(memory, mapped_bytes), 0);
+}

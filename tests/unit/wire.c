@@ -103,6 +103,18 @@ TEST(the_first_bytes_tell_us_from_mooncake_and_from_the_web)
     assert_int_equal(mw_preamble_dialect((const uint8_t *)"GET / HT"), MW_DIALECT_OTHER);
 }
 
+TEST(a_notification_is_a_label_a_nul_and_data)
+{
+    mw_notification decoded;
+    mw_message request = {.payload = (const uint8_t *)"me\0a\0b", .payload_bytes = 6};
+    assert_true(mw_notification_decode(&request, &decoded));
+    assert_string_equal(decoded.label, "me");
+    assert_int_equal(decoded.bytes, 3);
+    assert_memory_equal(decoded.data, "a\0b", 3);
+    request.payload_bytes = 2;
+    assert_false(mw_notification_decode(&request, &decoded));
+}
+
 TEST(region_records_have_their_documented_bytes)
 {
     static const char expected[] = U64("\1") U64("\2") U64("\3") U64("\2") "cpu:1\0\0\0" U64("\0");
