@@ -10,17 +10,18 @@ define build
 	@cmake --build $(1) -j $(JOBS) --target $(3)
 endef
 
-define test_with_sanitizers
-	@tools/packages install build test sanitizers
-	$(call build,$(BUILD)/$(1),-DMOONWIRE_TESTS=ON -DMOONWIRE_SANITIZE=$(2),all)
-	@cd $(BUILD)/$(1) && ctest --output-on-failure
-	@tools/count-cases $(BUILD)/$(1)
+# $(call test,FOLDER,CMAKE OPTIONS,CTEST OPTIONS)
+define test
+	@tools/environment $(BUILD) test
+	$(call build,$(1),-DMOONWIRE_TESTS=ON -DMOONWIRE_TEST_ENVS=$(abspath $(BUILD))/env $(2),all)
+	@cd $(1) && ctest --output-on-failure $(3)
+	@tools/count-cases $(1)
 endef
 
 COMMA := ,
 DEMO := $(BUILD)/bin/moonwire bench --model=llama3-8b --operation=write --buffer_size=512M
 
-.PHONY: all demo test test-asan test-tsan test-all lint format bench install clean
+.PHONY: all demo test test-downloads test-asan test-tsan test-all lint format bench install clean
 
 all:
 	@tools/packages check build
@@ -36,20 +37,25 @@ demo:
 
 test:
 	@tools/packages install build test
-	$(call build,$(BUILD),-DMOONWIRE_TESTS=ON,all)
-	@cd $(BUILD) && ctest --output-on-failure
-	@tools/count-cases $(BUILD)
+	$(call test,$(BUILD),,--label-exclude downloads)
+
+test-downloads:
+	@tools/packages install build test
+	@tools/environment $(BUILD) torch
+	$(call test,$(BUILD),,--label-regex downloads)
 
 test-asan:
-	$(call test_with_sanitizers,asan,address$(COMMA)undefined)
+	@tools/packages install build test sanitizers
+	$(call test,$(BUILD)/asan,-DMOONWIRE_SANITIZE=address$(COMMA)undefined)
 
 test-tsan:
-	$(call test_with_sanitizers,tsan,thread)
+	@tools/packages install build test sanitizers
+	$(call test,$(BUILD)/tsan,-DMOONWIRE_SANITIZE=thread)
 
 test-all:
-	@$(MAKE) test
-	@$(MAKE) test-asan
-	@$(MAKE) test-tsan
+	@for suite in $(filter-out $(ALREADY_RUN),test test-downloads test-asan test-tsan); do \
+	    $(MAKE) $$suite || exit; \
+	done
 
 lint:
 	@tools/packages install build test lint
@@ -62,7 +68,7 @@ format:
 bench:
 	@tools/packages install build bench
 	@bench/install-peers $(BUILD)/peers
-	$(call build,$(BUILD),-DUCX_ROOT=$(abspath $(BUILD))/peers/ucx,bench_drivers)
+	$(call build,$(BUILD),-DMOONWIRE_PYTHON=ON -DUCX_ROOT=$(abspath $(BUILD))/peers/ucx,bench_drivers)
 	@python3 bench/compare.py --build=$(BUILD) $(BENCH_FLAGS)
 
 install: all

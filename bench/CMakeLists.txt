@@ -12,6 +12,9 @@ add_executable(bench_footprint EXCLUDE_FROM_ALL footprint.c)
 target_link_libraries(bench_footprint PRIVATE moonwire moonwire_workload)
 
 add_custom_target(bench_drivers DEPENDS moonwire_command bench_raw_tcp bench_raw_copy bench_footprint)
+if(TARGET moonwire_native)
+  add_dependencies(bench_drivers moonwire_native)
+endif()
 
 # Looked for afresh each time, since a newer UCX may have been installed at UCX_ROOT.
 foreach(variable UCX_INCLUDE_DIR UCP_LIBRARY UCS_LIBRARY)

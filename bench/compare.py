@@ -65,7 +65,7 @@ class Contender:
         if not report["verified"]:
             sys.exit(f"{' '.join(command)} moved wrong data")
         latency = report["latency_us"]
-        return Result(report["throughput_gb_s"], latency["p50"], latency["p99"])
+        return Result(report.get("throughput_gb_s", 0), latency["p50"], latency.get("p99", 0))
 
 
 def moonwire(name: str, build: Path, *flags: str) -> Contender:
@@ -83,9 +83,17 @@ def driver(
     return [Contender(name, (*map(str, program), *arguments), environment)]
 
 
+def in_python(
+    name: str, build: Path, script: str, variant: str = "", **environment: str
+) -> list[Contender]:
+    """Runs a script on our own packages, with the interpreter that Mooncake's wheel has too."""
+    program = [Path(sys.executable), Path(__file__).parent / script]
+    return driver(name, program, variant, PYTHONPATH=str(build / "python"), **environment)
+
+
 def tcp_contenders(build: Path) -> list[Contender]:
     raw, ucx = [build / "bin/bench_raw_tcp"], [build / "bin/bench_ucx"]
-    mooncake = [build / "peers/mooncake/bin/python", Path(__file__).parent / "mooncake_driver.py"]
+    mooncake = [build / "peers/mooncake/bin/python", Path(__file__).parent / "python_driver.py"]
     pooled = {"MC_TCP_ENABLE_CONNECTION_POOL": "1", "MC_TCP_SLICE_SIZE": "1048576"}
     over_tcp = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
     large_segments = {"UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "256k"}
@@ -95,6 +103,7 @@ def tcp_contenders(build: Path) -> list[Contender]:
         *driver("raw sockets", raw, "2"),
         *driver("UCX", ucx, **over_tcp),
         *driver("UCX, 256 KiB segments", ucx, **over_tcp, **large_segments),
+        *in_python("Moonwire's drop-in", build, "python_driver.py", MC_FORCE_TCP="1"),
         *driver("Mooncake, tuned", mooncake, **pooled),
         *driver("Mooncake, tuned", mooncake, "polite", **pooled),
     ]
@@ -179,6 +188,7 @@ def compare_tcp(build: Path, games: Tournament) -> None:
         games.play(operation, [(ours, ONE_PAGE), (spinning_sockets, ONE_PAGE)])
     comparisons: list[tuple[str, str, tuple[float, ...]]] = [
         (ours.name, "Mooncake, tuned", (15, 2.5, 2)),
+        ("Moonwire's drop-in", "Mooncake, tuned", (15, 2.5, 2)),
         (ours.name, "UCX", (5, 1.5, 1.3)),
         (ours.name, "UCX, 256 KiB segments", ()),
         (ours.name, "raw sockets", ()),
@@ -236,6 +246,27 @@ def compare_shm(build: Path, games: Tournament) -> None:
     print_table("One 4 KiB write, p50", ["Measured"], rows)
 
 
+def compare_python(build: Path, games: Tournament) -> None:
+    in_c = moonwire("C", build, "--protocol=shm", "--allocator=engine")
+    native, drop_in, lists = (
+        in_python(variant, build, "python_calls.py", variant)[0]
+        for variant in ("native", "drop-in", "lists")
+    )
+    games.play("write", [(each, ONE_PAGE) for each in (in_c, native, drop_in)])
+    games.play("write", [(lists, shape) for shape in (SHAPES[0], TINY_ENTRIES)])
+    base = games.medians[in_c.name, "write", ONE_PAGE].p50_us
+    rows = []
+    for label, layer in (("moonwire", native), ("mooncake.engine", drop_in)):
+        call = games.medians[layer.name, "write", ONE_PAGE].p50_us
+        verdict = judge(call - base, 3, " us", at_most=True)
+        rows.append([f"A call to {label}, less one in C", f"{call:.2f} - {base:.2f} = {verdict}"])
+    for shape in (SHAPES[0], TINY_ENTRIES):
+        cost = 1000 * games.medians[lists.name, "write", shape].p50_us / shape.batch_size
+        verdict = judge(cost, 60, " ns", at_most=True)
+        rows.append([f"Each entry in lists of {shape.batch_size:,}", verdict])
+    print_table("Python", ["Measured"], rows)
+
+
 def report_footprint(build: Path, games: Tournament) -> None:
     program = build / "bin/bench_footprint"
     runs = [json.loads(subprocess.check_output(program)) for _ in range(games.rounds)]
@@ -249,7 +280,12 @@ def report_footprint(build: Path, games: Tournament) -> None:
     print_table("Footprint", ["Measured"], rows)
 
 
-SECTIONS = {"tcp": compare_tcp, "shm": compare_shm, "footprint": report_footprint}
+SECTIONS = {
+    "tcp": compare_tcp,
+    "shm": compare_shm,
+    "python": compare_python,
+    "footprint": report_footprint,
+}
 
 
 def main() -> None:

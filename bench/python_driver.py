@@ -1,6 +1,6 @@
-"""Drives Mooncake's own wheel with the access pattern of `moonwire bench`.
+"""Drives `mooncake.engine`, Mooncake's or ours, with the access pattern of `moonwire bench`.
 
-Usage: mooncake_driver.py read|write BLOCK_SIZE BATCH_SIZE SECONDS [polite]
+Usage: python_driver.py read|write BLOCK_SIZE BATCH_SIZE SECONDS [polite]
 
 Mooncake listens on every interface, so run this only in a network namespace of its own.
 Its waiting call spins. With "polite", the waiting thread gives way to all others, which helps
@@ -18,7 +18,6 @@ import sys
 import time
 import zlib
 from multiprocessing.connection import Connection
-from typing import Any
 
 BUFFER_BYTES = 1 << 30
 FILL_BYTES = 1 << 20
@@ -35,11 +34,11 @@ class Node:
         for piece in range(BUFFER_BYTES // FILL_BYTES):
             self.buffer.write(noise[piece : piece + FILL_BYTES])
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.buffer))
-        self.engine: Any = TransferEngine()
+        self.engine = TransferEngine()
         if self.engine.initialize("127.0.0.1", "P2PHANDSHAKE", "tcp", "") != 0:
-            sys.exit("Mooncake did not start")
+            sys.exit("the engine did not start")
         if self.engine.register_memory(self.address, BUFFER_BYTES) != 0:
-            sys.exit("Mooncake did not register the buffer")
+            sys.exit("the engine did not register the buffer")
 
     def checksum(self, offsets: list[int], block_size: int) -> int:
         view = memoryview(self.buffer)
@@ -93,7 +92,7 @@ def main() -> None:
     while times[-1] - times[0] < seconds:
         batch = len(times) % len(local_batches)
         if move(target, local_batches[batch], remote_batches[batch], lengths) != 0:
-            sys.exit("a Mooncake transfer failed")
+            sys.exit("a transfer failed")
         times.append(time.perf_counter())
 
     moved = min(len(times), len(local_batches)) * batch_size
@@ -107,7 +106,7 @@ def main() -> None:
         "verified": verified,
     }
     print(json.dumps(result), flush=True)
-    os._exit(0)  # Its shutdown takes longer than the run.
+    os._exit(0)  # Mooncake's shutdown takes longer than the run.
 
 
 if __name__ == "__main__":

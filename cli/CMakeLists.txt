@@ -1,5 +1,3 @@
-pkg_check_modules(XXHASH REQUIRED libxxhash)
-
 # Shared with the peers' drivers in bench/, so that all are measured alike.
 add_library(moonwire_workload STATIC bench/histogram.c bench/pattern.c)
 target_include_directories(moonwire_workload PUBLIC .)

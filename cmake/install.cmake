@@ -1,7 +1,8 @@
 include(CMakePackageConfigHelpers)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/moonwire)
-install(TARGETS moonwire EXPORT moonwire)
+install(TARGETS moonwire transfer_engine EXPORT moonwire)
+install(FILES compat/transfer_engine/transfer_engine_c.h TYPE INCLUDE)
 install(TARGETS moonwire_command)
 install(DIRECTORY include/moonwire TYPE INCLUDE)
 install(EXPORT moonwire NAMESPACE moonwire:: FILE moonwire-config.cmake

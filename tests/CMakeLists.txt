@@ -1,5 +1,6 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
+set(MOONWIRE_TEST_ENVS ${PROJECT_BINARY_DIR}/env CACHE PATH "Where tools/environment installs")
 
 # Tests pass sizes and statuses through cmocka's untyped macros.
 add_compile_options(-Wno-conversion -Wno-unused-parameter)
@@ -40,6 +41,9 @@ endforeach()
 test_program(same_host moonwire)
 moonwire_test(same_host test_same_host)
 
+test_program(transfer_engine transfer_engine moonwire)
+moonwire_test(transfer_engine test_transfer_engine)
+
 # Brings a transport and a device of its own.
 test_program(plugins moonwire_core)
 moonwire_test(plugins test_plugins)
@@ -56,3 +60,27 @@ foreach(name ${python_tests})
   moonwire_test(${name} ${CMAKE_COMMAND} -E env BUILD_DIR=${PROJECT_BINARY_DIR} ${Python3_EXECUTABLE}
                 -B ${CMAKE_CURRENT_SOURCE_DIR}/cli/test_${name}.py -v)
 endforeach()
+
+set(pytest_variables PYTHONPATH=${PROJECT_BINARY_DIR}/python PYTHONDONTWRITEBYTECODE=1)
+if(MOONWIRE_SANITIZE MATCHES address)
+  execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libasan.so
+                  OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
+  # Python frees little at exit, so leaks cannot be told from that.
+  list(APPEND pytest_variables LD_PRELOAD=${runtime} ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc)
+endif()
+
+function(pytest_folder folder environment)
+  moonwire_test(${folder} ${CMAKE_COMMAND} -E env ${pytest_variables}
+                ${MOONWIRE_TEST_ENVS}/${environment}/bin/python -m pytest -v
+                ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
+endfunction()
+
+if(NOT MOONWIRE_SANITIZE MATCHES thread)
+  pytest_folder(python test)
+  pytest_folder(drop_in test)
+endif()
+if(NOT MOONWIRE_SANITIZE)
+  pytest_folder(with_torch torch)
+  pytest_folder(wheel test)
+  set_tests_properties(with_torch wheel PROPERTIES LABELS downloads)
+endif()

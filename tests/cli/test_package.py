@@ -56,6 +56,20 @@ class Installed(unittest.TestCase):
         output_of("cc", ROOT / "examples/write.c", *flags, f"-Wl,-rpath,{folder}", "-o", program)
         self.assertEqual(output_of(program), "sent: hello\n")
 
+    def test_a_program_for_mooncake_builds_as_cpp_with_only_its_own_flags(self):
+        folder, program = self.library.parent, self.scratch / "nixl"
+        source = """#include <transfer_engine_c.h>
+            int main() { return !createTransferEngine("P2PHANDSHAKE", "127.0.0.1", "", 0, 1); }"""
+        flags = [f"-I{self.prefix}/include", f"-L{folder}", f"-Wl,-rpath,{folder}", "-Werror"]
+        output_of("c++", "-xc++", "-", *flags, "-ltransfer_engine", "-o", program, input=source)
+        output_of(program)
+        header = (self.prefix / "include/transfer_engine_c.h").read_text()
+        symbols = output_of("nm", "-D", folder / "libtransfer_engine.so")
+        self.assertEqual(
+            set(re.findall(r" [TDBR] (\S+)", symbols)),
+            set(re.findall(r"^\w[\w ]*[ *](\w+)\(", header, re.MULTILINE)),
+        )
+
     def test_the_example_builds_through_cmake(self):
         (self.scratch / "CMakeLists.txt").write_text(
             "cmake_minimum_required(VERSION 3.18)\nproject(user C)\n"

@@ -1,0 +1,1 @@
+"""Mooncake's names, on Moonwire. docs/migrating.md lists the differences."""

@@ -1,0 +1,95 @@
+"""An engine as Mooncake's callers see it: peers by name, regions by address, batches by number."""
+
+import itertools
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+import moonwire
+from mooncake.engine._managed_buffers import ManagedBuffers
+
+_PEERS_BEFORE_SWEEP = 1024
+
+
+class _Peers(dict[str, moonwire.Peer]):
+    """Opens a name when it is first used. A failure is not remembered."""
+
+    def __init__(self, engine: moonwire.Engine) -> None:
+        self._engine = engine
+        self._sweep_at = _PEERS_BEFORE_SWEEP
+
+    def __missing__(self, name: str) -> moonwire.Peer:
+        if not isinstance(name, str):
+            raise TypeError(f"a peer's name is a str, not {type(name).__name__}")
+        if len(self) >= self._sweep_at:
+            self._forget_the_dead()
+        opened = self._engine.open(name.lstrip("/"))
+        kept = self.setdefault(name, opened)
+        if kept is not opened:
+            opened.close()
+        return kept
+
+    def _forget_the_dead(self) -> None:
+        """Callers never close a peer, and each restart in a fleet brings a new port."""
+        for name, peer in self.copy().items():
+            with suppress(moonwire.ClosedError):
+                if not peer.connected:
+                    self.pop(name, peer).close()
+        self._sweep_at = len(self) + _PEERS_BEFORE_SWEEP
+
+
+class Node:
+    def __init__(self, name: str, metadata: str, protocol: str) -> None:
+        self.engine = moonwire.Engine(
+            name, metadata=metadata, protocol=protocol, mooncake_rules=True
+        )
+        self.peers = _Peers(self.engine)
+        self.buffers = ManagedBuffers(self.engine)
+        self.batches: dict[int, moonwire.Transfer] = {}
+        self._regions: dict[int, list[moonwire.Region]] = {}
+        self._regions_lock = threading.Lock()
+
+    # Shared by all nodes, so that one engine's ids are refused by another.
+    _batch_ids = itertools.count(1 << 32)
+
+    def track(self, transfer: moonwire.Transfer) -> int:
+        batch_id = next(self._batch_ids)
+        self.batches[batch_id] = transfer
+        return batch_id
+
+    def probe(self, name: str) -> None:
+        try:
+            self.peers[name].probe()
+        except moonwire.DisconnectedError:
+            self.engine.open(name).close()  # Opening it again is what lifts a disconnection.
+
+    def register(self, addresses: Sequence[int], lengths: Sequence[int], location: str) -> None:
+        if len(addresses) != len(lengths):
+            raise moonwire.InvalidArgumentError(
+                f"there are {len(addresses)} addresses, but {len(lengths)} lengths"
+            )
+        spans = map(moonwire.Span, addresses, lengths)
+        self._remember(self.engine.register_many(spans, location=location))
+
+    def _remember(self, regions: Iterable[moonwire.Region]) -> None:
+        with self._regions_lock:
+            for region in regions:
+                self._regions.setdefault(region.address, []).append(region)
+
+    def unregister(self, addresses: Iterable[int]) -> None:
+        """Unregisters the newest region at each address, even if some addresses have none."""
+        regions, unknown = [], []
+        with self._regions_lock:
+            for address in addresses:
+                if address not in self._regions:
+                    unknown.append(address)
+                    continue
+                regions.append(self._regions[address].pop())
+                if not self._regions[address]:
+                    del self._regions[address]
+        try:
+            self.engine.unregister_many(regions)
+        finally:
+            self._remember(region for region in reversed(regions) if region.registered)
+        if unknown:
+            raise moonwire.NotFoundError(f"no registered region starts at {unknown[0]:#x}")

@@ -1,0 +1,361 @@
+"""Mooncake's methods and return values. Failures are numbers there, so their causes are logged."""
+
+import ctypes
+import logging
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import moonwire
+from mooncake.engine._node import Node
+from mooncake.engine._values import (
+    InnerTransferEngine,
+    TransferNotify,
+    TransferOpcode,
+    decode,
+    encode,
+)
+
+_logger = logging.getLogger("moonwire.mooncake")
+
+_Numbers: TypeAlias = Sequence[int]
+_READ, _WRITE = TransferOpcode.Read, TransferOpcode.Write
+_NO_BATCH = 0
+_FAILED, _TIMED_OUT, _NOT_REGISTERED, _BUSY, _UNKNOWN_PEER = -1, -2, -3, -4, -200
+
+
+def _report(error: Exception, result: int = _FAILED) -> int:
+    _logger.error("%s", error)
+    return result
+
+
+class TransferEngine:
+    TransferOpcode = TransferOpcode
+
+    def __init__(self) -> None:
+        self._started: Node | None = None
+        self._inner = InnerTransferEngine()
+
+    @property
+    def _node(self) -> Node:
+        if self._started is None:
+            raise moonwire.ClosedError("the engine has not started; call initialize() first")
+        return self._started
+
+    # ---- Starting
+
+    def initialize(
+        self, local_hostname: str, metadata_server: str, protocol: str, device_name: str
+    ) -> int:
+        try:
+            if self._started and not self._started.engine.closed:
+                raise moonwire.InvalidArgumentError("the engine has been initialised already")
+            if protocol == "xgmi":
+                raise moonwire.UnsupportedError('the protocol for AMD devices is "hip", not "xgmi"')
+            self._started = Node(local_hostname, metadata_server, protocol)
+        except moonwire.Error as error:
+            return _report(error)
+        return 0
+
+    def initialize_ext(
+        self,
+        local_hostname: str,
+        metadata_server: str,
+        protocol: str,
+        device_name: str,
+        metadata_type: str,
+    ) -> int:
+        if metadata_server != "P2PHANDSHAKE" and "://" not in metadata_server:
+            metadata_server = f"{metadata_type}://{metadata_server}"
+        return self.initialize(local_hostname, metadata_server, protocol, device_name)
+
+    def get_rpc_port(self) -> int:
+        try:
+            return self._node.engine.port
+        except moonwire.Error as error:
+            return _report(error)
+
+    def get_local_topology(self, device_name: str | None = None) -> str:
+        """Maps locations to RDMA cards, of which Moonwire uses none."""
+        return "{}"
+
+    def warmup_efa_segment(self, segment_name: str) -> int:
+        return 0
+
+    def get_engine(self) -> InnerTransferEngine:
+        return self._inner
+
+    def get_engine_ptr(self) -> int:
+        return id(self._inner)
+
+    # ---- Memory
+
+    def register_memory(self, buffer_addr: int, capacity: int, location: str = "*") -> int:
+        return self.batch_register_memory([buffer_addr], [capacity], location)
+
+    def batch_register_memory(
+        self, buffer_addresses: _Numbers, capacities: _Numbers, location: str = "*"
+    ) -> int:
+        try:
+            self._node.register(buffer_addresses, capacities, location)
+        except moonwire.Error as error:
+            return _report(error)
+        return 0
+
+    def unregister_memory(self, buffer_addr: int) -> int:
+        return self.batch_unregister_memory([buffer_addr])
+
+    def batch_unregister_memory(self, buffer_addresses: _Numbers) -> int:
+        try:
+            self._node.unregister(buffer_addresses)
+        except moonwire.NotFoundError as error:
+            return _report(error, _NOT_REGISTERED)
+        except moonwire.BusyError as error:
+            return _report(error, _BUSY)
+        except moonwire.Error as error:
+            return _report(error)
+        return 0
+
+    def allocate_managed_buffer(self, length: int) -> int:
+        try:
+            return self._node.buffers.allocate(int(length))
+        except moonwire.Error as error:
+            return _report(error, 0)
+
+    def free_managed_buffer(self, buffer_addr: int, length: int) -> int:
+        try:
+            self._node.buffers.free(buffer_addr)
+        except moonwire.Error as error:
+            _report(error)
+        return 0
+
+    def write_bytes_to_buffer(self, dest_address: int, data: bytes | str, length: int) -> int:
+        source = encode(data)
+        if not 0 <= length <= len(source) or (length > 0 and dest_address <= 0):
+            return _report(ValueError(f"cannot copy {length} of {len(source)} bytes there"))
+        ctypes.memmove(int(dest_address), source, length)
+        return 0
+
+    def read_bytes_from_buffer(self, source_address: int, length: int) -> bytes:
+        if length < 0 or (length > 0 and source_address <= 0):
+            raise ValueError(f"cannot read {length} bytes at {source_address:#x}")
+        # Not ctypes.string_at(), whose length has only 31 bits.
+        return (ctypes.c_char * length).from_address(int(source_address)).raw if length else b""
+
+    def get_first_buffer_address(self, segment_name: str) -> int:
+        try:
+            regions = self._node.peers[segment_name].regions()
+        except moonwire.Error as error:
+            return _report(error, 0)
+        return regions[0].address if regions else 0
+
+    # ---- Transfers that wait
+
+    def batch_transfer_sync(
+        self,
+        target_hostname: str,
+        buffers: _Numbers,
+        peer_buffer_addresses: _Numbers,
+        lengths: _Numbers,
+        opcode: int,
+        notify: TransferNotify | None = None,
+        transport_hint: str = "",
+    ) -> int:
+        try:
+            batch = moonwire.Batch(buffers, peer_buffer_addresses, lengths)
+            peer = self._node.peers[target_hostname]
+            move = peer.write if _is_write(opcode) else peer.read
+            if notify is None:
+                move(batch)
+            elif len(batch) > 0:
+                move(batch, notify=encode(notify.msg), label=_label_of(notify))
+            else:
+                raise moonwire.InvalidArgumentError("a notification needs at least one entry")
+        except moonwire.Error as error:
+            return _report(error)
+        return 0
+
+    def batch_transfer_sync_write(
+        self,
+        target_hostname: str,
+        buffers: _Numbers,
+        peer_buffer_addresses: _Numbers,
+        lengths: _Numbers,
+        transport_hint: str = "",
+    ) -> int:
+        return self.batch_transfer_sync(
+            target_hostname, buffers, peer_buffer_addresses, lengths, _WRITE
+        )
+
+    def batch_transfer_sync_read(
+        self,
+        target_hostname: str,
+        buffers: _Numbers,
+        peer_buffer_addresses: _Numbers,
+        lengths: _Numbers,
+        transport_hint: str = "",
+    ) -> int:
+        return self.batch_transfer_sync(
+            target_hostname, buffers, peer_buffer_addresses, lengths, _READ
+        )
+
+    def transfer_sync(
+        self,
+        target_hostname: str,
+        buffer: int,
+        peer_buffer_address: int,
+        length: int,
+        opcode: int,
+        notify: TransferNotify | None = None,
+        transport_hint: str = "",
+    ) -> int:
+        return self.batch_transfer_sync(
+            target_hostname, [buffer], [peer_buffer_address], [length], opcode, notify
+        )
+
+    def transfer_sync_write(
+        self,
+        target_hostname: str,
+        buffer: int,
+        peer_buffer_address: int,
+        length: int,
+        transport_hint: str = "",
+    ) -> int:
+        return self.batch_transfer_sync(
+            target_hostname, [buffer], [peer_buffer_address], [length], _WRITE
+        )
+
+    def transfer_sync_read(
+        self,
+        target_hostname: str,
+        buffer: int,
+        peer_buffer_address: int,
+        length: int,
+        transport_hint: str = "",
+    ) -> int:
+        return self.batch_transfer_sync(
+            target_hostname, [buffer], [peer_buffer_address], [length], _READ
+        )
+
+    # ---- Transfers that give a batch id
+
+    def batch_transfer_async(
+        self,
+        target_hostname: str,
+        buffers: _Numbers,
+        peer_buffer_addresses: _Numbers,
+        lengths: _Numbers,
+        opcode: int,
+        transport_hint: str = "",
+    ) -> int:
+        try:
+            batch = moonwire.Batch(buffers, peer_buffer_addresses, lengths)
+            peer = self._node.peers[target_hostname]
+            submit = peer.submit_write if _is_write(opcode) else peer.submit_read
+            return self._node.track(submit(batch))
+        except moonwire.Error as error:
+            return _report(error, _NO_BATCH)
+
+    def batch_transfer_async_write(
+        self,
+        target_hostname: str,
+        buffers: _Numbers,
+        peer_buffer_addresses: _Numbers,
+        lengths: _Numbers,
+        transport_hint: str = "",
+    ) -> int:
+        return self.batch_transfer_async(
+            target_hostname, buffers, peer_buffer_addresses, lengths, _WRITE
+        )
+
+    def batch_transfer_async_read(
+        self,
+        target_hostname: str,
+        buffers: _Numbers,
+        peer_buffer_addresses: _Numbers,
+        lengths: _Numbers,
+        transport_hint: str = "",
+    ) -> int:
+        return self.batch_transfer_async(
+            target_hostname, buffers, peer_buffer_addresses, lengths, _READ
+        )
+
+    def transfer_submit_write(
+        self,
+        target_hostname: str,
+        buffer: int,
+        peer_buffer_address: int,
+        length: int,
+        transport_hint: str = "",
+    ) -> int:
+        return self.batch_transfer_async(
+            target_hostname, [buffer], [peer_buffer_address], [length], _WRITE
+        )
+
+    def transfer_check_status(self, batch_id: int) -> int:
+        try:
+            batches = self._node.batches
+            transfer = batches.get(batch_id)
+            if transfer is None:
+                raise _unknown_batch(batch_id)
+            if not transfer.done():
+                return 0
+            batches.pop(batch_id, None)
+            transfer.wait()
+        except moonwire.StalledError as error:
+            return _report(error, _TIMED_OUT)
+        except moonwire.Error as error:
+            return _report(error)
+        return 1
+
+    def get_batch_transfer_status(self, batch_ids: _Numbers) -> int:
+        transfers: dict[int, moonwire.Transfer | None] = {}
+        try:
+            transfers = {each: self._node.batches.pop(each, None) for each in set(batch_ids)}
+            moonwire.wait_all(filter(None, transfers.values()))
+            for batch_id in transfers:
+                if transfers[batch_id] is None:
+                    raise _unknown_batch(batch_id)
+        except moonwire.Error as error:
+            return _report(error)
+        finally:
+            # The ids are gone, so the caller could never learn when its buffers are free.
+            for transfer in filter(None, transfers.values()):
+                if not transfer.done():
+                    transfer.cancel()
+        return 0
+
+    # ---- Messages
+
+    def get_notifies(self) -> list[TransferNotify]:
+        try:
+            received = self._node.engine.receive_all()
+        except moonwire.Error as error:
+            _report(error)
+            return []
+        return [TransferNotify(decode(each.label), decode(each.data)) for each in received]
+
+    def send_probe(self, peer_server_name: str) -> int:
+        try:
+            self._node.probe(peer_server_name)
+        except moonwire.ClosedError as error:
+            return _report(error)
+        except moonwire.Error as error:
+            return _report(error, _UNKNOWN_PEER)
+        return 0
+
+
+def _is_write(opcode: int) -> bool:
+    if opcode not in (_READ, _WRITE):
+        raise TypeError(f"opcode must be a TransferOpcode, not {opcode!r}")
+    return opcode == _WRITE
+
+
+def _label_of(notify: TransferNotify) -> bytes:
+    label = encode(notify.name)
+    if b"\0" in label:
+        raise moonwire.InvalidArgumentError("a notification's name cannot hold a NUL")
+    return label
+
+
+def _unknown_batch(batch_id: int) -> moonwire.Error:
+    return moonwire.NotFoundError(f"batch id {batch_id} is unknown, or its result was taken before")

@@ -1,0 +1,69 @@
+/* What a transfer_engine_t stands for.
+ *
+ * This library has its own copy of the base layer's handle pool. In it mw_fail() logs its message,
+ * since Mooncake's interface has no other way to give one. */
+#ifndef MW_COMPAT_ADAPTER_H
+#define MW_COMPAT_ADAPTER_H
+
+#include "base/error.h"
+#include "base/handles.h"
+#include "base/list.h"
+#include "transfer_engine_c.h"
+
+#include <moonwire/moonwire.h>
+
+/* Some calls return these as they are, and some negated. */
+typedef enum te_code {
+    TE_OK = 0,
+    TE_INVALID_ARGUMENT = 1,
+    TE_TOO_MANY_REQUESTS = 2,
+    TE_NOT_REGISTERED = 3,
+    TE_BUSY = 4,
+    TE_SOCKET = 102,
+    TE_UNKNOWN_PEER = 200,
+    TE_MEMORY = 302,
+} te_code;
+
+typedef struct te_segment {
+    char *name;
+    mw_peer peer; /* 0 until it is next used */
+} te_segment;
+
+typedef struct te_adapter {
+    mw_engine engine;
+    mw_handle_pool batches;
+
+    pthread_mutex_t lock; /* for the rest; never held while waiting */
+    te_segment *segments; /* by id; the first is this engine */
+    size_t segment_count;
+    mw_list refused_batches; /* that were busy when they were to be freed, oldest first */
+    size_t refused_count;
+} te_adapter;
+
+/* Every call runs between these two. A bad handle is logged and gives NULL. Leaving returns
+ * `result`, for tail calls. */
+te_adapter *te_enter(transfer_engine_t engine);
+int te_leave(te_adapter *adapter, int result);
+
+/* Logs the error of a Moonwire call, if it is one. */
+te_code te_report(mw_status status);
+
+bool te_segments_init(te_adapter *adapter);
+void te_segments_destroy(te_adapter *adapter);
+bool te_segment_exists(te_adapter *adapter, int64_t id);
+
+/* Connects first, if the segment is not open. */
+te_code te_segment_peer(te_adapter *adapter, int64_t id, mw_peer *peer);
+
+void te_batches_init(te_adapter *adapter);
+void te_batches_destroy(te_adapter *adapter);
+
+/* Mooncake takes NULL for empty text. */
+static inline mw_request te_notification(mw_peer peer, notify_msg_t message)
+{
+    const char *text = message.msg ? message.msg : "";
+    return MW_REQUEST(.peer = peer, .notification = text, .notification_bytes = strlen(text),
+                      .notification_label = message.name);
+}
+
+#endif

@@ -1,0 +1,18 @@
+"""The `moonwire` command, which is a C program inside the package."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+
+def main() -> NoReturn:
+    # Python ignores this signal, and the program would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    program = str(Path(__file__).parent / "bin" / "moonwire")
+    os.execv(program, [program, *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

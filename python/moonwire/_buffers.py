@@ -1,0 +1,92 @@
+"""Finding where an object's bytes are, without importing NumPy or torch."""
+
+import ctypes
+import sys
+from typing import Any, NamedTuple
+
+from moonwire._errors import InvalidArgumentError
+from moonwire._span import Span
+
+
+class Memory(NamedTuple):
+    address: int
+    nbytes: int
+    read_only: bool
+    location: str | None
+    anchor: object
+    """Keeps the bytes in place for as long as it lives."""
+
+
+class _Buffer(ctypes.Structure):
+    """Py_buffer, which the stable ABI's C headers have only from Python 3.11."""
+
+    _fields_ = (("address", ctypes.c_void_p), ("rest", ctypes.c_void_p * 10))
+
+
+_get_buffer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p, ctypes.c_int)(
+    ("PyObject_GetBuffer", ctypes.pythonapi)
+)
+_release_buffer = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyBuffer_Release", ctypes.pythonapi))
+
+
+def is_tensor(source: object) -> bool:
+    return isinstance(source, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def find_memory(source: Any) -> Memory:
+    if isinstance(source, Span):
+        anchor = getattr(source, "_anchor", None)  # A Region has one.
+        return Memory(source.address, source.nbytes, source.read_only, None, anchor)
+    if is_tensor(source):
+        return _of_tensor(source)
+    if isinstance(source, getattr(sys.modules.get("numpy"), "ndarray", ())):
+        return _of_array(source)
+    return _of_buffer(source)
+
+
+def _not_contiguous(kind: str, remedy: str) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"the {kind} is not contiguous in row-major order; register the whole that it is a view "
+        f"of, or a copy from {remedy}"
+    )
+
+
+def _of_tensor(tensor: Any) -> Memory:
+    if tensor.is_meta or tensor.layout != sys.modules["torch"].strided:
+        raise InvalidArgumentError(
+            "the tensor is sparse or a meta tensor, so it has no plain bytes"
+        )
+    if not tensor.is_contiguous():
+        raise _not_contiguous("tensor", ".contiguous()")
+    location = None if tensor.device.type == "cpu" else str(tensor.device)
+    # An alias holds the storage even if the tensor is later given another.
+    alias = tensor.detach()
+    return Memory(alias.data_ptr(), alias.numel() * alias.element_size(), False, location, alias)
+
+
+def _of_array(array: Any) -> Memory:
+    """Apart from other buffers, because types such as bfloat16 and datetime64 export none."""
+    if array.dtype.hasobject:
+        raise InvalidArgumentError("the array holds Python objects, which cannot be moved as bytes")
+    if not array.flags.c_contiguous:
+        raise _not_contiguous("array", "numpy.ascontiguousarray()")
+    address, read_only = array.__array_interface__["data"]
+    return Memory(address, array.nbytes, read_only, None, array)
+
+
+def _of_buffer(source: Any) -> Memory:
+    try:
+        view = memoryview(source)
+    except TypeError:
+        raise TypeError(
+            f"cannot register a {type(source).__name__}; give a buffer, a NumPy array, a torch "
+            "tensor, or a Span(address, nbytes)"
+        ) from None
+    if not view.c_contiguous:
+        raise _not_contiguous("buffer", "bytearray()")
+    buffer = _Buffer()
+    _get_buffer(view, ctypes.byref(buffer), 0)
+    address = buffer.address or 0
+    _release_buffer(ctypes.byref(buffer))
+    # While the view exists, the object refuses to be resized or closed.
+    return Memory(address, view.nbytes, view.readonly, None, view)

@@ -1,0 +1,113 @@
+"""What an engine has to clean up. It refers to no public object, so those can be collected."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+
+from moonwire import _native
+from moonwire._errors import BusyError, ClosedError, Error
+from moonwire._log import logger
+
+PATIENCE = 30.0
+"""The default for calls that wait for peers to let go of memory."""
+
+_PATIENCE_AT_CLOSE = 1.0
+
+
+@dataclass(eq=False)
+class Registration:
+    row: "_native._Row"
+    anchor: object
+    """Held for as long as the engine or a peer could touch the memory."""
+    allocated: bool = False
+
+
+class Core:
+    def __init__(self, handle: int) -> None:
+        self.handle = handle
+        self.registrations: set[Registration] = set()
+        self.peers: set[int] = set()
+        self.orphans: deque[int] = deque()
+        """Transfers that were still running when their objects were dropped."""
+        self._leaving: dict[Registration, object] = {}
+        self._closing = False
+        self._process = os.getpid()
+        self._close_lock = threading.RLock()
+
+    @property
+    def closed(self) -> bool:
+        return self._closing or self._process != os.getpid()
+
+    def close(self) -> None:
+        if self._process != os.getpid():
+            return
+        with self._close_lock:
+            self._closing = True
+            try:
+                self._let_go()
+            finally:
+                with suppress(ClosedError):
+                    _native.destroy(self.handle)
+                self._forget(self.registrations.copy())
+
+    def _let_go(self) -> None:
+        # Peers first, so that threads that wait for transfers see those end before the engine does.
+        for peer in self.peers.copy():
+            with suppress(ClosedError):
+                while True:
+                    _native.close_peer(self.handle, peer)
+        # An allocation that is still registered at the end has to be copied.
+        allocated = tuple(each.row for each in self.registrations.copy() if each.allocated)
+        with suppress(Error):
+            _native.unregister(self.handle, allocated, _PATIENCE_AT_CLOSE)
+
+    def register(self, registrations: Collection[Registration]) -> None:
+        # Held first, so that an interrupt cannot free memory that peers can reach.
+        self.registrations.update(registrations)
+        try:
+            _native.register(self.handle, tuple(each.row for each in registrations))
+        except (Error, TypeError, ValueError):
+            self._forget(registrations)
+            raise
+
+    def unregister(self, registrations: Collection[Registration], timeout: float | None) -> None:
+        # The library knows only ranges, so a second call for one region would remove its twin.
+        call = object()
+        wanted = set(registrations)
+        try:
+            if any(self._leaving.setdefault(each, call) is not call for each in wanted):
+                raise BusyError("another thread is unregistering the region")
+            live = wanted & self.registrations
+            _native.unregister(self.handle, tuple(each.row for each in live), timeout)
+            self._forget(live)
+        except ClosedError:
+            self.close()  # Waits for the thread that is closing it, if there is one.
+        finally:
+            for each in wanted:
+                if self._leaving.get(each) is call:
+                    del self._leaving[each]
+
+    def _forget(self, registrations: Collection[Registration]) -> None:
+        self.registrations.difference_update(registrations)
+        for each in registrations:
+            each.anchor = None
+
+    def dispose_of(self, transfer: int) -> None:
+        """Releases a transfer that nobody has seen end, or lets it run on as an orphan."""
+        try:
+            if not _native.wait(self.handle, transfer, 0):
+                self.orphans.append(transfer)
+                return
+        except Error as error:
+            if not self.closed:
+                logger.warning("a transfer that nobody waited for failed: %s", error)
+        _native.release(self.handle, transfer)
+
+    def reap_orphans(self) -> None:
+        """Looks at two for each submission, which keeps ahead of new ones at a constant cost."""
+        with suppress(IndexError):
+            for _ in range(2):
+                self.dispose_of(self.orphans.popleft())

@@ -1,0 +1,182 @@
+"""Engines."""
+
+import json
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from moonwire import _log, _native
+from moonwire._blocking import interruptibly
+from moonwire._buffers import find_memory
+from moonwire._core import PATIENCE, Core
+from moonwire._errors import InvalidArgumentError
+from moonwire._peer import Peer
+from moonwire._regions import Access, Allocation, Region
+from moonwire._waker import ANY_EVENT, Waker
+
+
+class Notification(NamedTuple):
+    sender: str
+    """What the sending engine calls itself."""
+    data: bytes
+    label: bytes
+
+
+class Counters(NamedTuple):
+    """Traffic with one peer, over one transport, in one role. Fields may be added at the end."""
+
+    peer: str
+    transport: str
+    inbound: bool
+    """Its requests to us, less those that it served itself from a mapping; or else ours to it."""
+    bytes_read: int
+    bytes_written: int
+    spans: int
+    """Contiguous pieces moved, after merging and slicing."""
+    spans_refused: int
+    notifications: int
+    connects: int
+    transfers: int
+    transfers_failed: int
+    slices_resent: int
+
+
+class Engine:
+    """A listening port and a set of regions, which it serves to peers until it is closed.
+
+    - `name` is where to listen: "host", "host:port" or "[v6]:port". "0.0.0.0" means everywhere.
+    - `metadata` is how peers are found. "P2PHANDSHAKE" means by their "host:port".
+    - `protocol` is a transport to insist on. "auto" takes the best that both ends have.
+    - `settings` override the environment, as in {"stall_timeout": 5}. info() lists them.
+    - `mooncake_rules` is for adapters to Mooncake's interfaces: the port in `name` is ignored,
+      `protocol` is a wish, and local memory need not be registered.
+
+    It is closed when the interpreter exits, or when neither it nor any of its regions, peers and
+    transfers is referred to. In a forked child it counts as closed.
+    """
+
+    name: str
+    """What peers pass to open()."""
+    port: int
+    incarnation: int
+    """Random, and different for every engine ever created."""
+
+    def __init__(
+        self,
+        name: str = "127.0.0.1",
+        *,
+        metadata: str = "P2PHANDSHAKE",
+        protocol: str = "auto",
+        settings: Mapping[str, str | int | float | bool] | None = None,
+        mooncake_rules: bool = False,
+    ) -> None:
+        settings = {"log_level": _log.start(), **(settings or {})}
+        assignments = tuple(f"{key}={_setting_text(value)}" for key, value in settings.items())
+        try:
+            handle, self.name, self.port, self.incarnation = _native.create(
+                name, metadata, protocol, assignments, mooncake_rules
+            )
+            self._core = Core(handle)
+            weakref.finalize(self, self._core.close)
+        finally:
+            _log.flush()
+        self._waker = Waker(handle)
+
+    def register(
+        self, source: object, access: Access | None = None, *, location: str | None = None
+    ) -> Region:
+        """Makes a contiguous buffer, NumPy array or torch tensor usable in transfers.
+
+        Both ends register. `access` is by default all that the memory allows. Regions may repeat
+        and overlap. `Span(address, nbytes)` registers bare memory, which the caller keeps alive.
+        """
+        return self.register_many([source], access, location=location)[0]
+
+    def register_many(
+        self,
+        sources: Iterable[object],
+        access: Access | None = None,
+        *,
+        location: str | None = None,
+    ) -> list[Region]:
+        """Registers all or nothing."""
+        regions = [Region(self, find_memory(source), access, location) for source in sources]
+        self._core.register([region._registration for region in regions])
+        return regions
+
+    def unregister_many(self, regions: Iterable[Region], timeout: float | None = PATIENCE) -> None:
+        """As Region.unregister(), with one wait for all."""
+        several = list(regions)
+        if any(region.engine is not self for region in several):
+            raise InvalidArgumentError("a region belongs to another engine")
+        self._core.unregister([region._registration for region in several], timeout)
+
+    def allocate(
+        self, nbytes: int, access: Access = Access.READ_WRITE, *, location: str | None = None
+    ) -> Allocation:
+        """Gives zeroed, registered memory, of the kind that moves fastest on one machine.
+
+        Each allocation holds a descriptor, so make few and large ones. `location` is "cpu:N" for a
+        NUMA node.
+        """
+        allocation = Allocation(self, nbytes, access, location)
+        self._core.register([allocation._registration])
+        return allocation
+
+    def open(self, name: str) -> Peer:
+        """Connects to another engine, taking at most the connect_timeout setting."""
+        return interruptibly(
+            lambda: Peer(self, name, _native.open_peer(self._core.handle, name)), undo=Peer.close
+        )
+
+    def disconnect(self, name: str, timeout: float | None = PATIENCE) -> None:
+        """Cuts a peer off, responsive or not. Afterwards nothing that it sent can land here."""
+        _native.disconnect(self._core.handle, name, timeout)
+
+    def _take(self, timeout: float | None = 0) -> Notification | None:
+        fields = _native.take_notification(self._core.handle, timeout)
+        return Notification(*fields) if fields else None
+
+    def receive(self, timeout: float | None = None) -> Notification:
+        """Takes the oldest notification, waiting for one if need be. Raises TimeoutError."""
+        if notification := self._take(timeout):
+            return notification
+        raise TimeoutError(f"no notification arrived within {timeout} s")
+
+    async def receive_async(self) -> Notification:
+        """As receive(). Cancelling it loses no notification."""
+        return await self._waker.until(self._take, ANY_EVENT)
+
+    def receive_all(self) -> list[Notification]:
+        """Takes the notifications that have arrived, without waiting."""
+        return list(iter(self._take, None))
+
+    def counters(self) -> list[Counters]:
+        return [Counters(*row) for row in _native.counters(self._core.handle)]
+
+    @property
+    def closed(self) -> bool:
+        return self._core.closed
+
+    def close(self) -> None:
+        """Cancels its transfers and ends other threads' waits. Then nothing touches its regions."""
+        self._core.close()
+
+    def __enter__(self) -> "Engine":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Engine {self.name}{', closed' if self.closed else ''}>"
+
+
+def _setting_text(value: str | int | float | bool) -> str:
+    return f"{value:.9f}".rstrip("0") if isinstance(value, float) else str(value)
+
+
+def info() -> dict[str, Any]:
+    """The version, transports, devices, settings and limits, as `moonwire info --json` has them."""
+    description: dict[str, Any] = json.loads(_native.describe())
+    return description

@@ -1,0 +1,100 @@
+"""The C library's calls, on handles. Times are seconds, or None for no limit. Failures raise."""
+
+from collections.abc import Callable
+from typing import NewType, TypeAlias
+
+_Plan = NewType("_Plan", object)
+_Row: TypeAlias = tuple[int, int, int, str | None]  # address, bytes, access, location
+_Counters: TypeAlias = tuple[str, str, bool, int, int, int, int, int, int, int, int, int]
+
+version: str
+
+def set_hooks(
+    make_error: Callable[[int, str], Exception],
+    span_type: type,
+    as_sequence: Callable[[object, str], object],
+    /,
+) -> None: ...
+def describe() -> str: ...
+def log_to(fd: int, /) -> None:
+    """Sends log records to a non-blocking pipe, or with -1 the serious ones to standard error."""
+
+def take_dropped_count() -> int: ...
+def create(
+    name: str, metadata: str, protocol: str, settings: tuple[str, ...], mooncake_rules: bool, /
+) -> tuple[int, str, int, int]:
+    """Gives the handle, name, port and incarnation."""
+
+def destroy(engine: int, /) -> None: ...
+def event_fd(engine: int, /) -> int: ...
+def clear_events(engine: int, /) -> None: ...
+def counters(engine: int, /) -> list[_Counters]: ...
+def take_notification(engine: int, timeout: float | None, /) -> tuple[str, bytes, bytes] | None:
+    """Gives the sender, data and label."""
+
+def allocate(engine: int, nbytes: int, location: str | None, /) -> tuple[int, int]:
+    """Gives the address and the mapped size of memory that can outlive the engine."""
+
+def deallocate(engine: int, address: int, mapped_bytes: int, /) -> None: ...
+def register(engine: int, rows: tuple[_Row, ...], /) -> None: ...
+def unregister(engine: int, rows: tuple[_Row, ...], timeout: float | None, /) -> None: ...
+def wait_for_write(engine: int, address: int, at_least: int, timeout: float | None, /) -> bool: ...
+def open_peer(engine: int, name: str, /) -> int: ...
+def close_peer(engine: int, peer: int, /) -> None: ...
+def probe(engine: int, peer: int, timeout: float | None, /) -> None: ...
+def disconnect(engine: int, name: str, timeout: float | None, /) -> None: ...
+def query_peer(engine: int, peer: int, /) -> tuple[str, int, bool]:
+    """Gives the transport, the incarnation, and whether it is connected."""
+
+def paths(engine: int, peer: int, /) -> list[tuple[str, str, str, bool, str]]: ...
+def peer_regions(engine: int, peer: int, /) -> list[tuple[int, int, bool]]:
+    """Gives each one's address and size, and whether it is read-only."""
+
+def plan_batch(
+    local: object, remote: object, local_offsets: object, remote_offsets: object, lengths: object, /
+) -> _Plan: ...
+def plan_pages(
+    local_layers: object,
+    remote_layers: object,
+    local_pages: object,
+    remote_pages: object,
+    page_size: int,
+    local_stride: int,
+    remote_stride: int,
+    /,
+) -> _Plan: ...
+def measure(plan: _Plan, /) -> tuple[int, int]:
+    """Gives the number of entries and of bytes."""
+
+def run(
+    engine: int,
+    peer: int,
+    op: int,
+    plan: _Plan | None,
+    notification: bytes | str | None,
+    label: bytes,
+    time_limit: float | None,
+    /,
+) -> None: ...
+def submit(
+    engine: int,
+    peer: int,
+    op: int,
+    plan: _Plan | None,
+    notification: bytes | str | None,
+    label: bytes,
+    time_limit: float | None,
+    /,
+) -> int: ...
+def wait(engine: int, transfer: int, timeout: float | None, /) -> bool:
+    """Says whether it has succeeded; False means that it still runs."""
+
+def cancel(engine: int, transfer: int, /) -> None: ...
+def release(engine: int, transfer: int, /) -> None:
+    """Holds the GIL, so it is for transfers that have ended."""
+
+def statuses(engine: int, transfer: int, count: int, /) -> bytes:
+    """Gives a C int for each entry."""
+
+def ended_among(engine: int, transfers: bytes, timeout: float | None, /) -> list[int]:
+    """Waits for any of some 64-bit handles. Gives the positions of the ended and the unknown."""

@@ -1,0 +1,179 @@
+"""Other engines, seen from this one."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from moonwire import _native
+from moonwire._batches import Batch, Pages, Places, Plan
+from moonwire._blocking import interruptibly
+from moonwire._errors import ClosedError
+from moonwire._span import Span
+from moonwire._transfer import Transfer
+
+if TYPE_CHECKING:
+    from moonwire._engine import Engine
+
+_READ, _WRITE = 1, 2
+_CLOSED = 0
+
+
+class Path(NamedTuple):
+    """One way of reaching a peer."""
+
+    transport: str
+    method: str
+    carries: str
+    in_use: bool
+    reason: str
+    """Why not, if it is not in use."""
+
+
+class Peer:
+    """From Engine.open(). It outlives broken connections and restarts, until it is closed.
+
+    The four calls that move data take the same arguments:
+
+    - `what` is a Batch or Pages. For whole spans, `write(local, remote)` is short for
+      `write(Batch(local, remote))`.
+    - `notify` is queued at the peer once, after every entry has succeeded, with its `label`.
+    - `time_limit` ends the transfer even though it is moving. A peer that makes no progress ends it
+      anyway, after the stall_timeout setting.
+
+    Entries and transfers run in no particular order, and a bad entry fails alone.
+    """
+
+    def __init__(self, engine: "Engine", name: str, handle: int) -> None:
+        self.engine = engine
+        self.name = name
+        self._core = engine._core
+        self._handle = handle
+        self._unclosed = [handle]
+        self._core.peers.add(handle)
+
+    def write(
+        self,
+        what: Batch | Pages | Places,
+        remote: Places | None = None,
+        /,
+        *,
+        notify: bytes | str | None = None,
+        label: bytes = b"",
+        time_limit: float | None = None,
+    ) -> None:
+        """Returns when the bytes are in the peer's memory. Ctrl-C cancels the transfer."""
+        packed = _plan(what, remote)._packed
+        _native.run(self._core.handle, self._handle, _WRITE, packed, notify, label, time_limit)
+
+    def read(
+        self,
+        what: Batch | Pages | Places,
+        remote: Places | None = None,
+        /,
+        *,
+        notify: bytes | str | None = None,
+        label: bytes = b"",
+        time_limit: float | None = None,
+    ) -> None:
+        """Returns when the peer's bytes are in local memory. Ctrl-C cancels the transfer."""
+        packed = _plan(what, remote)._packed
+        _native.run(self._core.handle, self._handle, _READ, packed, notify, label, time_limit)
+
+    def submit_write(
+        self,
+        what: Batch | Pages | Places,
+        remote: Places | None = None,
+        /,
+        *,
+        notify: bytes | str | None = None,
+        label: bytes = b"",
+        time_limit: float | None = None,
+    ) -> Transfer:
+        """Starts a write. It blocks only while max_pending_transfers are under way."""
+        return self._submit(_WRITE, _plan(what, remote), notify, label, time_limit)
+
+    def submit_read(
+        self,
+        what: Batch | Pages | Places,
+        remote: Places | None = None,
+        /,
+        *,
+        notify: bytes | str | None = None,
+        label: bytes = b"",
+        time_limit: float | None = None,
+    ) -> Transfer:
+        """Starts a read. It blocks only while max_pending_transfers are under way."""
+        return self._submit(_READ, _plan(what, remote), notify, label, time_limit)
+
+    def _submit(
+        self, op: int, plan: Plan, notify: bytes | str | None, label: bytes, limit: float | None
+    ) -> Transfer:
+        core, count = self._core, len(plan)
+        if core.orphans:
+            core.reap_orphans()
+        handle = _native.submit(core.handle, self._handle, op, plan._packed, notify, label, limit)
+        return Transfer(self.engine, handle, count)
+
+    def notify(self, data: bytes | str, *, label: bytes = b"") -> None:
+        """Returns when the peer has queued the message. Text is sent as UTF-8."""
+        if not isinstance(data, bytes | str):
+            raise TypeError(f"a notification is bytes or str, not {type(data).__name__}")
+        _native.run(self._core.handle, self._handle, _WRITE, None, data, label, None)
+
+    def regions(self) -> list[Span]:
+        """Asks the peer which regions it offers, oldest first."""
+        while True:
+            incarnation = self.incarnation
+            rows = interruptibly(lambda: _native.peer_regions(self._core.handle, self._handle))
+            if incarnation == self.incarnation:  # Else we cannot tell whose they are.
+                return [Span(start, size, incarnation, fixed) for start, size, fixed in rows]
+
+    def probe(self, timeout: float | None = None) -> None:
+        """Makes one round trip, reconnecting first if need be."""
+        interruptibly(lambda: _native.probe(self._core.handle, self._handle, timeout))
+
+    def paths(self) -> list[Path]:
+        """Every way that this build has of reaching the peer, best first."""
+        return [Path(*row) for row in _native.paths(self._core.handle, self._handle)]
+
+    @property
+    def transport(self) -> str:
+        """The one that carries its data, such as "shm" or "tcp"."""
+        return _native.query_peer(self._core.handle, self._handle)[0]
+
+    @property
+    def incarnation(self) -> int:
+        """As of the last connection. It changes when the peer restarts."""
+        return _native.query_peer(self._core.handle, self._handle)[1]
+
+    @property
+    def connected(self) -> bool:
+        return _native.query_peer(self._core.handle, self._handle)[2]
+
+    def close(self) -> None:
+        """Closing the last Peer of a name cancels its transfers and drops its connections."""
+        self._handle = _CLOSED
+        with suppress(IndexError):
+            handle = self._unclosed.pop()  # Only one thread gets it.
+            try:
+                _native.close_peer(self._core.handle, handle)
+                _native.query_peer(self._core.handle, handle)
+            except ClosedError:
+                self._core.peers.discard(handle)
+
+    def __enter__(self) -> "Peer":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Peer {self.name}{', closed' if self._handle == _CLOSED else ''}>"
+
+
+def _plan(what: Plan | Places, remote: Places | None) -> Plan:
+    if isinstance(what, Plan):
+        if remote is None:
+            return what
+    elif remote is not None:
+        return Batch(what, remote)
+    raise TypeError("give a Batch, or Pages, or both a local and a remote span")

@@ -1,0 +1,119 @@
+"""Registered memory."""
+
+import ctypes
+import weakref
+from contextlib import suppress
+from enum import IntEnum
+from operator import index
+from typing import TYPE_CHECKING, TypeVar
+
+from moonwire import _native
+from moonwire._buffers import Memory
+from moonwire._core import PATIENCE, Registration
+from moonwire._errors import BusyError, InvalidArgumentError
+from moonwire._span import Span
+
+if TYPE_CHECKING:
+    from moonwire._engine import Engine
+
+_Self = TypeVar("_Self", bound="Region")
+
+
+class Access(IntEnum):
+    """What peers may do with a region. The engine's own transfers may use any."""
+
+    LOCAL_ONLY = 1
+    READ_ONLY = 2
+    READ_WRITE = 3
+
+
+class Region(Span):
+    """Memory from Engine.register(). As a context manager, it is unregistered at the end.
+
+    It stays registered, and its memory alive, until it is unregistered or the engine closes,
+    whether or not this object is kept. It pickles as a plain Span.
+    """
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __init__(
+        self, engine: "Engine", memory: Memory, access: Access | None, location: str | None
+    ) -> None:
+        if access is None:
+            access = Access.READ_ONLY if memory.read_only else Access.READ_WRITE
+        if access not in tuple(Access):
+            raise InvalidArgumentError(f"access must be a moonwire.Access, not {access!r}")
+        if memory.read_only and access == Access.READ_WRITE:
+            raise InvalidArgumentError("the buffer is read-only, so peers cannot write to it")
+        super().__init__(memory.address, memory.nbytes, engine.incarnation, memory.read_only)
+        self.engine = engine
+        self.access = Access(access)
+        row = (index(memory.address), index(memory.nbytes), access, location or memory.location)
+        self._registration = Registration(row, memory.anchor)
+
+    @property
+    def registered(self) -> bool:
+        core = self.engine._core
+        return self._registration in core.registrations and not core.closed
+
+    @property
+    def _anchor(self) -> object:
+        return self._registration.anchor
+
+    def unregister(self, timeout: float | None = PATIENCE) -> None:
+        """Shuts peers out at once, and waits for this engine's own transfers that use it.
+
+        Afterwards nothing touches the memory. After a BusyError it is still kept alive: call again.
+        """
+        self.engine._core.unregister([self._registration], timeout)
+
+    def wait_for_write(self, offset: int, at_least: int, timeout: float | None = None) -> None:
+        """Sleeps until peers have raised the 64-bit word at `offset` to `at_least` or more.
+
+        The word is aligned and only grows. Raises TimeoutError.
+        """
+        if not 0 <= offset <= self.nbytes - 8 or not 0 <= at_least < 1 << 64:
+            raise InvalidArgumentError("the word must lie in the region, and hold 0 to 2**64 - 1")
+        word = self.address + index(offset)
+        if not _native.wait_for_write(self.engine._core.handle, word, index(at_least), timeout):
+            raise TimeoutError(f"the word did not reach {at_least} within {timeout} s")
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.unregister()
+
+    def __reduce__(self) -> tuple[type[Span], tuple[int, int, int, bool]]:
+        return Span, (self.address, self.nbytes, self.incarnation, self.read_only)
+
+    def __repr__(self) -> str:
+        state = self.access.name if self.registered else "unregistered"
+        return f"<{type(self).__name__} of {self.nbytes} bytes at {self.address:#x}, {state}>"
+
+
+class Allocation(Region):
+    """A region from Engine.allocate(), which peers on this machine map and copy directly.
+
+    It is freed when it is no longer registered and the last view of it has gone, even if that is
+    after the engine has closed. Forked children share it.
+    """
+
+    def __init__(self, engine: "Engine", nbytes: int, access: Access, location: str | None) -> None:
+        handle, nbytes = engine._core.handle, index(nbytes)
+        address, mapped_bytes = _native.allocate(handle, nbytes, location)
+        self._bytes = (ctypes.c_ubyte * nbytes).from_address(address)
+        weakref.finalize(self._bytes, _free, handle, address, mapped_bytes).atexit = False
+        super().__init__(engine, Memory(address, nbytes, False, None, self._bytes), access, None)
+        self._registration.allocated = True
+
+    @property
+    def memory(self) -> memoryview:
+        """Its bytes, for numpy.frombuffer() or torch.frombuffer()."""
+        return memoryview(self._bytes).cast("B")
+
+
+def _free(engine: int, address: int, mapped_bytes: int) -> None:
+    with suppress(BusyError):  # Registered again by bare address: leaking is the safe choice.
+        _native.deallocate(engine, address, mapped_bytes)

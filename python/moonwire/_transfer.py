@@ -1,0 +1,125 @@
+"""Transfers that are under way."""
+
+import math
+import time
+from array import array
+from collections.abc import Generator, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from moonwire import _native
+from moonwire._errors import Error, InvalidArgumentError, Status, make_error
+
+if TYPE_CHECKING:
+    from moonwire._engine import Engine
+
+_LOOK_AROUND_EVERY = 0.05
+
+
+class Transfer:
+    """From Peer.submit_read() or submit_write(). It can be waited for, awaited or cancelled.
+
+    Once it has ended, in any way, its local memory is never touched again. As a context manager it
+    is waited for at the end, or cancelled by an exception. If the object is dropped it runs on.
+    """
+
+    __slots__ = ("__weakref__", "_count", "_engine", "_handle", "_outcome")
+
+    def __init__(self, engine: "Engine", handle: int, count: int) -> None:
+        self._engine = engine
+        self._handle = handle
+        self._count = count
+        # Not the exception itself, whose traceback would keep this object alive.
+        self._outcome: tuple[int, str] | None = None
+
+    def _ends_within(self, timeout: float | None) -> bool:
+        if self._outcome is None:
+            try:
+                if _native.wait(self._engine._core.handle, self._handle, timeout):
+                    self._outcome = (Status.OK, "")
+            except Error as error:
+                self._outcome = (error.status, str(error))
+        return self._outcome is not None
+
+    def done(self) -> bool:
+        """Whether it has ended, in success or not."""
+        return self._ends_within(0)
+
+    def exception(self, timeout: float | None = None) -> Error | None:
+        """As wait(), but returns the failure instead of raising it."""
+        if not self._ends_within(timeout):
+            raise TimeoutError(f"the transfer is still running after {timeout} s")
+        return make_error(*self._outcome) if self._outcome and self._outcome[0] else None
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Returns when it has succeeded, or raises its failure.
+
+        After a TimeoutError or Ctrl-C the transfer is still running.
+        """
+        if failure := self.exception(timeout):
+            raise failure
+
+    def cancel(self) -> None:
+        """Returns once it has ended, within some tens of milliseconds whatever the peer does."""
+        _native.cancel(self._engine._core.handle, self._handle)
+        self.done()
+
+    def statuses(self) -> Sequence[int]:
+        """Each entry's Status at this moment, in a buffer that numpy.asarray() takes."""
+        return array("i", _native.statuses(self._engine._core.handle, self._handle, self._count))
+
+    def __await__(self) -> Generator[Any, None, None]:
+        """As wait(). Cancelling the task cancels the transfer."""
+        try:
+            yield from self._engine._waker.until(self.done, self._handle).__await__()
+        finally:
+            if not self.done():
+                self.cancel()
+        self.wait()
+
+    def __enter__(self) -> "Transfer":
+        return self
+
+    def __exit__(self, exception_type: object, *details: object) -> None:
+        try:
+            if exception_type is None:
+                self.wait()
+        finally:
+            if not self.done():
+                self.cancel()
+
+    def __del__(self) -> None:
+        if self._outcome is None:
+            self._engine._core.dispose_of(self._handle)
+        else:
+            _native.release(self._engine._core.handle, self._handle)
+
+    def __repr__(self) -> str:
+        state = "running" if not self.done() else self.exception() or "succeeded"
+        return f"<Transfer of {self._count} entries: {state}>"
+
+
+def wait_any(transfers: Iterable[Transfer], timeout: float | None = None) -> Transfer:
+    """Returns one of an engine's transfers that has ended, in any way. Raises TimeoutError."""
+    several = list(transfers)
+    engines = {each._engine for each in several}
+    if len(engines) != 1:
+        raise InvalidArgumentError("wait_any() needs at least one transfer, and all of one engine")
+    handles = array("Q", [each._handle for each in several]).tobytes()
+    ended = _native.ended_among(engines.pop()._core.handle, handles, timeout)
+    if not ended:
+        raise TimeoutError(f"all {len(several)} transfers are still running after {timeout} s")
+    return several[ended[0]]
+
+
+def wait_all(transfers: Iterable[Transfer], timeout: float | None = None) -> None:
+    """Returns when all have succeeded. It raises as soon as one fails, and the others go on."""
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    left = list(transfers)[::-1]
+    while left:
+        if left[-1]._ends_within(min(deadline - time.monotonic(), _LOOK_AROUND_EVERY)):
+            left.pop().wait()
+            continue
+        for each in filter(Transfer.done, left):
+            each.wait()
+        if time.monotonic() >= deadline:
+            raise TimeoutError(f"some transfers are still running after {timeout} s")

@@ -1,0 +1,81 @@
+"""Wakes coroutines when an engine's descriptor says that something has happened."""
+
+import os
+from array import array
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeVar
+
+from moonwire import _native
+from moonwire._errors import ClosedError
+
+if TYPE_CHECKING:
+    import asyncio
+
+_Found = TypeVar("_Found")
+
+ANY_EVENT = 0
+"""In place of a transfer. No transfer has this handle, so it counts as ended at every event."""
+
+
+class _Listener:
+    """The coroutines of one event loop that wait on one engine."""
+
+    def __init__(self, engine: int) -> None:
+        self._engine = engine
+        # Our own, since the engine may close its descriptor while the loop still watches it.
+        self.fd = os.dup(_native.event_fd(engine))
+        self.users = 0
+        self.waiting: dict[asyncio.Future[None], int] = {}
+
+    def wake_those_due(self) -> None:
+        futures, transfers = list(self.waiting), array("Q", self.waiting.values())
+        for position in _native.ended_among(self._engine, transfers.tobytes(), 0):
+            if not futures[position].done():
+                futures[position].set_result(None)
+
+
+class Waker:
+    def __init__(self, engine: int) -> None:
+        self._engine = engine
+        self._listeners: dict[asyncio.AbstractEventLoop, _Listener] = {}
+
+    async def until(self, look: Callable[[], _Found | None], transfer: int) -> _Found:
+        """Looks again whenever the transfer may have ended, until something is found."""
+        import asyncio  # Slow to import, and most programs never get here.
+
+        if found := look():
+            return found
+        loop = asyncio.get_running_loop()
+        listener = self._listeners.get(loop) or self._listen(loop)
+        listener.users += 1
+        try:
+            while not (found := look()):
+                woken = loop.create_future()
+                listener.waiting[woken] = transfer
+                try:
+                    await woken
+                finally:
+                    del listener.waiting[woken]
+            return found
+        finally:
+            listener.users -= 1
+            if listener.users == 0:
+                del self._listeners[loop]
+                loop.remove_reader(listener.fd)
+                os.close(listener.fd)
+
+    def _listen(self, loop: "asyncio.AbstractEventLoop") -> _Listener:
+        listener = self._listeners[loop] = _Listener(self._engine)
+        loop.add_reader(listener.fd, self._on_event, listener)
+        return listener
+
+    def _on_event(self, ours: _Listener) -> None:
+        with suppress(ClosedError):
+            _native.clear_events(self._engine)
+        ours.wake_those_due()
+        # Clearing may have hidden the event from the loops of other threads.
+        for loop, listener in self._listeners.copy().items():
+            if listener is not ours:
+                with suppress(RuntimeError):  # That loop is closed.
+                    loop.call_soon_threadsafe(listener.wake_those_due)

@@ -1,0 +1,139 @@
+/* Engines: their life, events, counters and notifications. */
+#include "native.h"
+
+FUNCTION(describe)
+{
+    (void)arguments;
+    char *json = NULL;
+    mw_status status = mw_describe(&json);
+    if (status != MW_OK)
+        return raise_status(status);
+    PyObject *text = PyUnicode_FromString(json);
+    mw_free(json);
+    return text;
+}
+
+/* The strings are the tuple's. Free the array with PyMem_Free(). */
+static const char **borrow_strings(PyObject *tuple)
+{
+    Py_ssize_t count = PyTuple_Size(tuple);
+    const char **strings = PyMem_Calloc((size_t)count + 1, sizeof *strings);
+    if (!strings)
+        PyErr_NoMemory();
+    for (Py_ssize_t i = 0; strings && i < count; i++) {
+        if (!PyArg_Parse(PyTuple_GetItem(tuple, i), "s", &strings[i])) {
+            PyMem_Free(strings);
+            strings = NULL;
+        }
+    }
+    return strings;
+}
+
+FUNCTION(create)
+{
+    mw_engine_options options = MW_ENGINE_OPTIONS();
+    PyObject *settings = NULL;
+    int mooncake_rules = 0;
+    if (!PyArg_ParseTuple(arguments, "sssO!p:Engine", &options.name, &options.metadata,
+                          &options.protocol, &PyTuple_Type, &settings, &mooncake_rules))
+        return NULL;
+    const char **assignments = borrow_strings(settings);
+    if (!assignments)
+        return NULL;
+    options.settings = assignments;
+    options.flags = mooncake_rules ? MW_MOONCAKE_RULES : 0;
+    mw_engine engine = 0;
+    mw_status status = MW_OK;
+    WITHOUT_GIL(status = mw_engine_create(&options, &engine));
+    PyMem_Free(assignments);
+    if (status != MW_OK)
+        return raise_status(status);
+    mw_engine_info info = MW_ENGINE_INFO;
+    mw_engine_query(engine, &info);
+    return Py_BuildValue("KsiK", engine, info.name, info.port, info.incarnation);
+}
+
+FUNCTION(destroy)
+{
+    mw_engine engine = 0;
+    if (!PyArg_ParseTuple(arguments, "K", &engine))
+        return NULL;
+    mw_status status = MW_OK;
+    WITHOUT_GIL(status = mw_engine_destroy(engine));
+    return none_or_raise(status);
+}
+
+FUNCTION(event_fd)
+{
+    mw_engine engine = 0;
+    if (!PyArg_ParseTuple(arguments, "K", &engine))
+        return NULL;
+    int fd = -1;
+    mw_status status = mw_engine_fd(engine, &fd);
+    return status == MW_OK ? PyLong_FromLong(fd) : raise_status(status);
+}
+
+FUNCTION(clear_events)
+{
+    mw_engine engine = 0;
+    return PyArg_ParseTuple(arguments, "K", &engine) ? none_or_raise(mw_engine_fd_clear(engine))
+                                                     : NULL;
+}
+
+static void add_counters(void *rows, const mw_counters *row)
+{
+    if (*(PyObject **)rows)
+        append_or_clear(rows, Py_BuildValue("ssNKKKKKKKKK", row->peer, row->transport,
+                                            PyBool_FromLong(row->inbound), row->bytes_read,
+                                            row->bytes_written, row->spans, row->spans_refused,
+                                            row->notifications, row->connects, row->transfers,
+                                            row->transfers_failed, row->slices_resent));
+}
+
+FUNCTION(counters)
+{
+    mw_engine engine = 0;
+    if (!PyArg_ParseTuple(arguments, "K", &engine))
+        return NULL;
+    PyObject *rows = PyList_New(0);
+    mw_status status = rows ? mw_engine_counters(engine, add_counters, &rows) : MW_OK;
+    if (status == MW_OK)
+        return rows;
+    Py_XDECREF(rows);
+    return raise_status(status);
+}
+
+typedef struct collection {
+    mw_engine engine;
+    mw_notification *taken;
+} collection;
+
+static mw_status try_to_take(void *context, int64_t timeout_ms)
+{
+    collection *collector = context;
+    return mw_notification_take(collector->engine, timeout_ms, &collector->taken);
+}
+
+FUNCTION(take_notification)
+{
+    collection collector = {0};
+    int64_t timeout_ms = 0;
+    if (!PyArg_ParseTuple(arguments, "KO&", &collector.engine, to_milliseconds, &timeout_ms))
+        return NULL;
+    mw_status status = try_to_take(&collector, 0);
+    if (status == MW_PENDING && timeout_ms != 0 &&
+        !persist(try_to_take, &collector, MW_PENDING, timeout_ms, &status))
+        return NULL;
+    if (status != MW_OK)
+        return none_or_raise(status);
+    const mw_notification *taken = collector.taken;
+    PyObject *fields =
+        Py_BuildValue("sy#y", taken->sender, taken->data, (Py_ssize_t)taken->bytes, taken->label);
+    mw_free(collector.taken);
+    return fields;
+}
+
+PyMethodDef engine_functions[] = {ENTRY(describe),     ENTRY(create),
+                                  ENTRY(destroy),      ENTRY(event_fd),
+                                  ENTRY(counters),     ENTRY(take_notification),
+                                  ENTRY(clear_events), {0}};

@@ -1,0 +1,56 @@
+/* What the files of moonwire._native share. The module deals in handles and plain values, and
+ * _native.pyi describes it; objects and lifetimes are the Python package's. */
+#ifndef MW_PYTHON_NATIVE_H
+#define MW_PYTHON_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "base/common.h"
+
+#include <moonwire/moonwire.h>
+
+#include <stdbool.h>
+
+#define FUNCTION(name) static PyObject *py_##name(PyObject *Py_UNUSED(module), PyObject *arguments)
+#define ENTRY(name) {#name, py_##name, METH_VARARGS, NULL}
+
+extern PyMethodDef engine_functions[], memory_functions[], peer_functions[], plan_functions[],
+    transfer_functions[], log_functions[];
+
+/* Handed over by the package as it is imported. */
+typedef struct package_hooks {
+    PyObject *make_error; /* (status, message) -> Error */
+    PyObject *span_type;
+    PyObject *as_sequence; /* for index arrays that are neither lists nor buffers */
+} package_hooks;
+
+extern package_hooks hooks;
+
+/* All three give NULL after raising. */
+PyObject *raise_status(mw_status status);
+PyObject *raise_invalid(const char *format, ...); /* as PyUnicode_FromFormat() */
+PyObject *none_or_raise(mw_status status);
+
+/* Appends and drops `item`. If that fails or `item` is NULL, it drops and clears the list. */
+void append_or_clear(PyObject **list, PyObject *item);
+
+/* An "O&" converter from seconds or None to an int64_t of milliseconds or MW_FOREVER. */
+int to_milliseconds(PyObject *seconds, void *milliseconds);
+
+/* A wait that can be taken up again. It runs without the GIL. */
+typedef mw_status (*attempt_function)(void *context, int64_t timeout_ms);
+
+/* Attempts in short stretches while the result is `again` and time is left. Signal handlers run in
+ * between, outside the library, so they may call anything. False: one of them raised. */
+bool persist(attempt_function attempt, void *context, mw_status again, int64_t timeout_ms,
+             mw_status *status);
+
+#define WITHOUT_GIL(statement)                                                                     \
+    do {                                                                                           \
+        PyThreadState *saved_thread = PyEval_SaveThread();                                         \
+        statement;                                                                                 \
+        PyEval_RestoreThread(saved_thread);                                                        \
+    } while (0)
+
+#endif

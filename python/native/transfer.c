@@ -1,0 +1,173 @@
+/* Starting transfers and waiting for them. */
+#include "plan.h"
+
+/* Once mw_start() has found room it goes on to wait for the end, which a submission must not. */
+enum { ROOM_STRETCH_MS = 5 };
+
+typedef struct job {
+    mw_engine engine;
+    mw_transfer transfer; /* 0 until it has been submitted */
+    mw_request request;
+} job;
+
+static bool read_job(PyObject *arguments, job *work)
+{
+    mw_peer peer = 0;
+    int op = 0;
+    const plan *what = NULL;
+    const char *notification = NULL;
+    Py_ssize_t notification_bytes = 0;
+    const char *label = NULL;
+    int64_t time_limit_ms = 0;
+    *work = (job){0};
+    if (!PyArg_ParseTuple(arguments, "KKiO&z#yO&", &work->engine, &peer, &op, to_plan, &what,
+                          &notification, &notification_bytes, &label, to_milliseconds,
+                          &time_limit_ms))
+        return false;
+    if (op == MW_READ && what->local_is_read_only) {
+        raise_invalid("cannot read into a read-only buffer, such as bytes; use a bytearray");
+        return false;
+    }
+    work->request = what->request;
+    work->request.peer = peer;
+    work->request.op = (mw_op)op;
+    work->request.notification = notification;
+    work->request.notification_bytes = (size_t)notification_bytes;
+    work->request.notification_label = label;
+    work->request.time_limit_ms = time_limit_ms == 0 ? 1 : time_limit_ms;
+    return true;
+}
+
+static mw_status advance(void *context, int64_t timeout_ms)
+{
+    job *work = context;
+    if (work->transfer)
+        return mw_transfer_wait(work->engine, work->transfer, timeout_ms);
+    mw_status status = mw_start(work->engine, &work->request, timeout_ms, &work->transfer);
+    if (work->request.time_limit_ms > 0) /* the next try has that much less */
+        work->request.time_limit_ms = MW_MAX(work->request.time_limit_ms - timeout_ms, 1);
+    return status;
+}
+
+FUNCTION(run)
+{
+    job work;
+    if (!read_job(arguments, &work))
+        return NULL;
+    mw_status status = MW_OK;
+    if (!persist(advance, &work, MW_PENDING, MW_FOREVER, &status)) {
+        WITHOUT_GIL(mw_transfer_release(work.engine, work.transfer));
+        return NULL;
+    }
+    PyObject *result = none_or_raise(status);
+    mw_transfer_release(work.engine, work.transfer);
+    return result;
+}
+
+static mw_status try_to_submit(void *context, int64_t timeout_ms)
+{
+    job *work = context;
+    mw_status status = advance(work, 0);
+    if (status == MW_PENDING && !work->transfer)
+        status = advance(work, MW_MIN(timeout_ms, ROOM_STRETCH_MS));
+    return work->transfer ? MW_OK : status;
+}
+
+FUNCTION(submit)
+{
+    job work;
+    mw_status status = MW_OK;
+    if (!read_job(arguments, &work) ||
+        !persist(try_to_submit, &work, MW_PENDING, MW_FOREVER, &status))
+        return NULL;
+    return status == MW_OK ? PyLong_FromUnsignedLongLong(work.transfer) : raise_status(status);
+}
+
+FUNCTION(wait)
+{
+    job work = {0};
+    int64_t timeout_ms = 0;
+    if (!PyArg_ParseTuple(arguments, "KKO&", &work.engine, &work.transfer, to_milliseconds,
+                          &timeout_ms))
+        return NULL;
+    mw_status status = mw_transfer_test(work.engine, work.transfer);
+    if (status == MW_PENDING && timeout_ms != 0 &&
+        !persist(advance, &work, MW_PENDING, timeout_ms, &status))
+        return NULL;
+    return status < 0 ? raise_status(status) : PyBool_FromLong(status == MW_OK);
+}
+
+FUNCTION(cancel)
+{
+    job work = {0};
+    if (!PyArg_ParseTuple(arguments, "KK", &work.engine, &work.transfer))
+        return NULL;
+    WITHOUT_GIL(mw_transfer_cancel(work.engine, work.transfer));
+    return none_or_raise(MW_OK);
+}
+
+FUNCTION(release)
+{
+    job work = {0};
+    if (!PyArg_ParseTuple(arguments, "KK", &work.engine, &work.transfer))
+        return NULL;
+    mw_transfer_release(work.engine, work.transfer);
+    return none_or_raise(MW_OK);
+}
+
+FUNCTION(statuses)
+{
+    job work = {0};
+    Py_ssize_t count = 0;
+    if (!PyArg_ParseTuple(arguments, "KKn", &work.engine, &work.transfer, &count))
+        return NULL;
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, count * (Py_ssize_t)sizeof(mw_status));
+    if (!bytes)
+        return NULL;
+    mw_status status = mw_transfer_entries(work.engine, work.transfer, 0, (size_t)count,
+                                           (mw_status *)PyBytes_AsString(bytes));
+    if (status == MW_OK)
+        return bytes;
+    Py_DECREF(bytes);
+    return raise_status(status);
+}
+
+/* ---- Several at once ------------------------------------------------------------------------ */
+
+typedef struct crowd {
+    mw_engine engine;
+    const mw_transfer *transfers;
+    size_t count;
+} crowd;
+
+static mw_status wait_for_any(void *context, int64_t timeout_ms)
+{
+    const crowd *several = context;
+    size_t index = 0;
+    return mw_transfer_wait_any(several->engine, several->transfers, several->count, timeout_ms,
+                                &index);
+}
+
+FUNCTION(ended_among)
+{
+    crowd several = {0};
+    Py_ssize_t bytes = 0;
+    int64_t timeout_ms = 0;
+    if (!PyArg_ParseTuple(arguments, "Ky#O&", &several.engine, &several.transfers, &bytes,
+                          to_milliseconds, &timeout_ms))
+        return NULL;
+    several.count = (size_t)bytes / sizeof(mw_transfer);
+    mw_status status = MW_OK;
+    if (timeout_ms != 0 && !persist(wait_for_any, &several, MW_PENDING, timeout_ms, &status))
+        return NULL;
+    PyObject *positions = PyList_New(0);
+    for (size_t i = 0; positions && i < several.count; i++) {
+        if (mw_transfer_test(several.engine, several.transfers[i]) != MW_PENDING)
+            append_or_clear(&positions, PyLong_FromSize_t(i));
+    }
+    return positions;
+}
+
+PyMethodDef transfer_functions[] = {
+    ENTRY(run),     ENTRY(submit),   ENTRY(wait),        ENTRY(cancel),
+    ENTRY(release), ENTRY(statuses), ENTRY(ended_among), {0}};

@@ -1,0 +1,69 @@
+import ctypes
+
+import pytest
+
+from mooncake.engine import TransferEngine
+from processes import Remote
+
+SIZE = 1 << 20
+
+
+class Target(Remote):
+    """Another process with a zeroed region, set up as SGLang and vLLM do it."""
+
+    def __init__(self, host="127.0.0.1", **environment):
+        setup = f"""
+            import ctypes
+            from mooncake.engine import TransferEngine
+            engine = TransferEngine()
+            assert engine.initialize({host!r}, "P2PHANDSHAKE", "tcp", "") == 0
+            memory = ctypes.create_string_buffer({SIZE})
+            assert engine.register_memory(ctypes.addressof(memory), {SIZE}) == 0
+        """
+        super().__init__(setup, **environment)
+        self.port, self.address = self("engine.get_rpc_port(), ctypes.addressof(memory)")
+        self.name = f"{host}:{self.port}"
+
+    def contents(self, length=SIZE):
+        return self("memory.raw[:length]", length=length)
+
+
+@pytest.fixture
+def start_target():
+    started = []
+
+    def start(*arguments, **environment):
+        started.append(Target(*arguments, **environment))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.kill()
+
+
+@pytest.fixture
+def target(start_target):
+    return start_target()
+
+
+@pytest.fixture(params=["same host", "tcp"])
+def engine(request, monkeypatch):
+    monkeypatch.setenv("MC_TRANSFER_TIMEOUT", "2")
+    if request.param == "tcp":
+        monkeypatch.setenv("MC_FORCE_TCP", "1")
+    engine = TransferEngine()
+    assert engine.initialize("127.0.0.1", "P2PHANDSHAKE", "tcp", "") == 0
+    return engine
+
+
+@pytest.fixture
+def memory():
+    return ctypes.create_string_buffer(bytes(range(256)) * (SIZE // 256), SIZE)
+
+
+@pytest.fixture
+def local(engine, memory):
+    address = ctypes.addressof(memory)
+    assert engine.register_memory(address, SIZE) == 0
+    yield address
+    engine.unregister_memory(address)

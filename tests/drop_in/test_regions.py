@@ -1,0 +1,89 @@
+"""Registration and managed buffers."""
+
+import os
+
+from mooncake.engine import _node
+
+
+def write_to(engine, target, address):
+    name = f"127.0.0.1:{engine.get_rpc_port()}"
+    return target("engine.transfer_sync_write(*one)", one=(name, target.address, address, 8))
+
+
+def test_repeats_and_overlaps_are_counted(engine, target, local):
+    assert engine.batch_register_memory([local, local + 100], [64, 200], location="cpu:0") == 0
+    assert engine.unregister_memory(local) == 0
+    assert write_to(engine, target, local + 1000) == 0
+    assert engine.unregister_memory(local) == 0
+    assert [write_to(engine, target, local + at) for at in (1000, 100)] == [-1, 0]
+    assert engine.unregister_memory(local) == -3
+
+
+def test_bad_regions_register_nothing(engine, local):
+    assert engine.register_memory(buffer_addr=local, capacity=0) == -1
+    assert engine.register_memory(-1, 8) == -1
+    assert engine.batch_register_memory([local + 1, 4096], [8, 8]) == -1
+    assert engine.batch_register_memory([local + 1, local + 2], [8]) == -1
+    assert engine.batch_register_memory([], []) == engine.batch_unregister_memory([]) == 0
+    assert engine.unregister_memory(local + 1) == -3
+
+
+def test_unregistering_tries_every_address(engine, target, local):
+    assert engine.batch_unregister_memory([4096, local]) == -3
+    assert write_to(engine, target, local) == -1
+
+
+def test_memory_registered_after_connecting_is_reachable(engine, target, local):
+    assert engine.get_first_buffer_address(target.name) == target.address
+    late = target("engine.allocate_managed_buffer(100)")
+    assert engine.transfer_sync_write(target.name, local + 65, late, 3) == 0
+    assert target("engine.read_bytes_from_buffer(late, 3)", late=late) == b"ABC"
+
+
+def test_the_first_buffer_of_oneself_and_of_nobody(engine):
+    name = f"127.0.0.1:{engine.get_rpc_port()}"
+    assert engine.get_first_buffer_address(name) == 0
+    first = engine.allocate_managed_buffer(1000)
+    assert engine.get_first_buffer_address(name) == first
+    assert engine.get_first_buffer_address("127.0.0.1:1") == 0
+
+
+def test_managed_buffers_are_distinct_reused_and_frugal_with_descriptors(engine):
+    descriptors = len(os.listdir("/proc/self/fd"))
+    buffers = sorted(engine.allocate_managed_buffer(9000) for _ in range(3000))
+    assert min(b - a for a, b in zip(buffers, buffers[1:], strict=False)) >= 9000  # noqa: RUF007
+    assert len(os.listdir("/proc/self/fd")) < descriptors + 10
+    assert [engine.free_managed_buffer(buffers[5], 1) for _ in range(2)] == [0, 0]
+    again = [engine.allocate_managed_buffer(9000) for _ in range(2)]
+    assert again[0] == buffers[5] and again[1] not in buffers
+    assert engine.allocate_managed_buffer(1 << 50) == engine.allocate_managed_buffer(-1) == 0
+
+
+def test_a_large_managed_buffer_is_given_back(engine, target):
+    address = engine.allocate_managed_buffer(40 << 20)
+    assert address % (2 << 20) == 0 and write_to(engine, target, address) == 0
+    assert engine.free_managed_buffer(address, 40 << 20) == 0
+    assert write_to(engine, target, address) == -1
+    with open("/proc/self/maps") as maps:
+        assert f"{address:x}-{address + (40 << 20):x}" not in maps.read()
+
+
+def test_bytes_in_and_out_of_buffers(engine, local):
+    assert engine.write_bytes_to_buffer(local, b"a\0bc", 3) == 0
+    assert engine.write_bytes_to_buffer(local + 4, "é", 2) == 0
+    assert engine.write_bytes_to_buffer(local, b"", 0) == 0
+    assert engine.write_bytes_to_buffer(local, b"xy", 3) == -1
+    assert engine.read_bytes_from_buffer(local, 6) == b"a\0b\3" + "é".encode()
+    assert engine.read_bytes_from_buffer(local, 0) == b""
+
+
+def test_peers_that_have_gone_are_forgotten(engine, target, start_target):
+    gone = start_target()
+    assert engine.send_probe(target.name) == engine.send_probe(gone.name) == 0
+    gone.kill()
+    assert engine.send_probe(gone.name) < 0
+    peers = engine._node.peers
+    peers._sweep_at = 2
+    assert engine.send_probe(f"localhost:{target.port}") == 0
+    assert set(peers) == {target.name, f"localhost:{target.port}"}
+    assert peers._sweep_at > _node._PEERS_BEFORE_SWEEP

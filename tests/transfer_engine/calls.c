@@ -1,0 +1,346 @@
+/* Two engines in this process, used as NIXL and TensorRT-LLM use them. */
+#include "support/target.h"
+
+#include <transfer_engine_c.h>
+
+enum { BYTES = 1 << 20, NIXL_CAPACITY = 1024 };
+
+static struct {
+    transfer_engine_t ours, theirs;
+    segment_id_t segment;
+    char name[64]; /* theirs */
+    uint8_t *local, *remote;
+    char last_line[1024];
+    target stoppable;
+} scene;
+
+static void remember_line(void *context, mw_log_level level, const char *message)
+{
+    snprintf(scene.last_line, sizeof scene.last_line, "%s", message);
+}
+
+static transfer_engine_t start_with(uint8_t **memory)
+{
+    transfer_engine_t engine = createTransferEngine("P2PHANDSHAKE", "127.0.0.1", "", 0, 1);
+    *memory = calloc(BYTES, 1);
+    expect_races_on(*memory, BYTES);
+    assert_int_equal(registerLocalMemory(engine, *memory, BYTES, "*", 1), 0);
+    return engine;
+}
+
+static int set_up(void **state)
+{
+    memset(&scene, 0, sizeof scene);
+    mw_set_log_sink(remember_line, NULL);
+    scene.ours = start_with(&scene.local);
+    scene.theirs = start_with(&scene.remote);
+    for (size_t i = 0; i < BYTES; i++)
+        scene.local[i] = i % 251 + 1;
+    assert_int_equal(getLocalIpAndPort(scene.theirs, scene.name, sizeof scene.name), 0);
+    scene.segment = openSegment(scene.ours, scene.name);
+    assert_true(scene.segment > 0);
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    if (scene.stoppable.process)
+        target_resume(&scene.stoppable);
+    target_finish(&scene.stoppable);
+    destroyTransferEngine(scene.ours);
+    destroyTransferEngine(scene.theirs);
+    free(scene.local);
+    free(scene.remote);
+    return 0;
+}
+
+#define SCENE_TEST(name) TEST_WITH(name, set_up, tear_down)
+
+static transfer_request_t writing(size_t offset, size_t length)
+{
+    return (transfer_request_t){OPCODE_WRITE, scene.local + offset, scene.segment,
+                                (uintptr_t)scene.remote + offset, length};
+}
+
+static transfer_request_t writing_to_a_stopped_peer(void)
+{
+    target *peer = &scene.stoppable;
+    target_start(peer, "tcp", BYTES, NULL);
+    assert_ok(target_register(peer, 0, BYTES, MW_READ_WRITE));
+    segment_id_t segment = openSegment(scene.ours, peer->name);
+    target_pause(peer);
+    return (transfer_request_t){OPCODE_WRITE, scene.local, segment, peer->base, 64};
+}
+
+static transfer_status_t status_of(batch_id_t batch, size_t entry)
+{
+    transfer_status_t status;
+    assert_int_equal(getTransferStatus(scene.ours, batch, entry, &status), 0);
+    return status;
+}
+
+static int outcome(batch_id_t batch, size_t entry)
+{
+    assert_eventually(status_of(batch, entry).status != STATUS_WAITING);
+    return status_of(batch, entry).status;
+}
+
+static batch_id_t submitted(transfer_request_t *requests, size_t count, const char *message)
+{
+    batch_id_t batch = allocateBatchID(scene.ours, NIXL_CAPACITY);
+    notify_msg_t notification = {"agent", (char *)message};
+    assert_int_equal(
+        message ? submitTransferWithNotify(scene.ours, batch, requests, count, notification)
+                : submitTransfer(scene.ours, batch, requests, count),
+        0);
+    return batch;
+}
+
+/* As "name:msg,name:msg,". */
+static const char *notifications(void)
+{
+    static char text[256];
+    text[0] = '\0';
+    int count = -1;
+    notify_msg_t *messages = getNotifsFromEngine(scene.theirs, &count);
+    assert_int_equal(messages != NULL, count > 0);
+    for (int i = 0; messages && i < count; i++)
+        snprintf(strchr(text, '\0'), 32, "%s:%s,", messages[i].name, messages[i].msg);
+    assert_int_equal(freeNotifsMsgBuf(messages, count), 0);
+    return text;
+}
+
+SCENE_TEST(a_batch_of_1024_takes_any_number_of_entries)
+{
+    enum { COUNT = 4096, SIZE = BYTES / COUNT };
+    transfer_request_t *requests = malloc(COUNT * sizeof *requests);
+    for (size_t i = 0; i < COUNT; i++)
+        requests[i] = writing(i * SIZE, SIZE);
+    batch_id_t batch = submitted(requests, COUNT, "done");
+    free(requests);
+    for (size_t i = 0; i < COUNT; i++)
+        assert_int_equal(outcome(batch, i), STATUS_COMPLETED);
+    assert_int_equal(status_of(batch, COUNT - 1).transferred_bytes, SIZE);
+    assert_int_equal(freeBatchID(scene.ours, batch), 0);
+    assert_memory_equal(scene.remote, scene.local, BYTES);
+    assert_string_equal(notifications(), "agent:done,");
+}
+
+SCENE_TEST(submissions_append_until_the_capacity_is_used)
+{
+    batch_id_t batch = allocateBatchID(scene.ours, 3);
+    transfer_request_t requests[] = {writing(0, 1), writing(1, 2), writing(3, 0)};
+    transfer_status_t status;
+    assert_int_equal(submitTransfer(scene.ours, batch, requests, 2), 0);
+    assert_int_equal(submitTransfer(scene.ours, batch, requests, 2), 2);
+    assert_int_equal(getTransferStatus(scene.ours, batch, 2, &status), 1);
+    assert_int_equal(submitTransfer(scene.ours, batch, requests, 0), 0);
+    assert_int_equal(submitTransferWithNotify(scene.ours, batch, requests, 0, (notify_msg_t){0}),
+                     1);
+    assert_int_equal(submitTransfer(scene.ours, batch, requests + 2, 1), 0);
+    for (size_t i = 0; i < 3; i++) {
+        assert_int_equal(outcome(batch, i), STATUS_COMPLETED);
+        assert_int_equal(status_of(batch, i).transferred_bytes, requests[i].length);
+    }
+}
+
+SCENE_TEST(one_batch_can_mix_directions_and_targets)
+{
+    transfer_request_t requests[] = {writing(0, 8), writing(8, 8), writing(16, 8)};
+    requests[1].opcode = OPCODE_READ;
+    requests[2].target_id = LOCAL_SEGMENT;
+    requests[2].target_offset = (uintptr_t)scene.local + 1000;
+    assert_int_equal(outcome(submitted(requests, 3, "mixed"), 0), STATUS_COMPLETED);
+    assert_memory_equal(scene.remote, scene.local, 8);
+    assert_true(all_bytes_are(scene.local + 8, 0, 8));
+    assert_memory_equal(scene.local + 1000, scene.local + 16, 8);
+    assert_string_equal(notifications(), "agent:mixed,");
+}
+
+SCENE_TEST(a_bad_entry_fails_alone_and_withholds_the_notification)
+{
+    transfer_request_t requests[] = {writing(0, 8), writing(0, 8)};
+    requests[1].target_offset = 4096;
+    for (int opcode = OPCODE_READ; opcode <= OPCODE_WRITE; opcode++) {
+        requests[1].opcode = opcode;
+        batch_id_t batch = submitted(requests, 2, "never");
+        assert_int_equal(outcome(batch, 0), STATUS_COMPLETED);
+        assert_int_equal(outcome(batch, 1), STATUS_FAILED);
+        assert_non_null(strstr(scene.last_line, scene.name));
+        assert_int_equal(freeBatchID(scene.ours, batch), 0);
+    }
+    assert_string_equal(notifications(), "");
+}
+
+SCENE_TEST(a_notification_waits_for_earlier_submissions_and_a_busy_batch_is_not_freed)
+{
+    transfer_request_t slow = writing_to_a_stopped_peer();
+    transfer_request_t quick = writing(0, 8);
+    batch_id_t batch = submitted(&slow, 1, NULL);
+    assert_int_equal(
+        submitTransferWithNotify(scene.ours, batch, &quick, 1, (notify_msg_t){NULL, "late"}), 0);
+    assert_eventually(scene.remote[7] != 0);
+    assert_int_equal(freeBatchID(scene.ours, batch), 4);
+    assert_int_equal(status_of(batch, 1).status, STATUS_WAITING);
+    assert_string_equal(notifications(), "");
+    target_resume(&scene.stoppable);
+    assert_int_equal(outcome(batch, 1), STATUS_COMPLETED);
+    assert_string_equal(notifications(), ":late,");
+    assert_int_equal(freeBatchID(scene.ours, batch), 0);
+}
+
+SCENE_TEST(batches_that_were_refused_once_do_not_pile_up)
+{
+    enum { MOST_REFUSED = 4096 };
+    transfer_request_t slow = writing_to_a_stopped_peer();
+    batch_id_t oldest = submitted(&slow, 1, NULL);
+    assert_int_equal(freeBatchID(scene.ours, oldest), 4);
+    target_resume(&scene.stoppable);
+    assert_int_equal(outcome(oldest, 0), STATUS_COMPLETED);
+    target_pause(&scene.stoppable);
+    for (int i = 0; i < MOST_REFUSED; i++)
+        assert_int_equal(freeBatchID(scene.ours, submitted(&slow, 1, NULL)), 4);
+    assert_int_equal(freeBatchID(scene.ours, oldest), 1);
+}
+
+TEST_WITH(stalls_and_cancellations_are_reported_as_failed, NULL, tear_down)
+{
+    setenv("MC_TRANSFER_TIMEOUT", "0.3", 1);
+    set_up(state);
+    unsetenv("MC_TRANSFER_TIMEOUT");
+    transfer_request_t slow = writing_to_a_stopped_peer();
+    batch_id_t cancelled = submitted(&slow, 1, NULL);
+    assert_int_equal(removeLocalSegment(scene.ours, scene.stoppable.name), 0);
+    assert_int_equal(outcome(cancelled, 0), STATUS_FAILED);
+
+    target_resume(&scene.stoppable);
+    assert_int_equal(outcome(submitted(&slow, 1, NULL), 0), STATUS_COMPLETED);
+    target_pause(&scene.stoppable);
+    assert_int_equal(outcome(submitted(&slow, 1, NULL), 0), STATUS_FAILED);
+    assert_non_null(strstr(scene.last_line, "no progress"));
+}
+
+SCENE_TEST(an_undelivered_notification_fails_its_entries)
+{
+    setenv("MOONWIRE_MAX_NOTIFICATIONS", "1", 1);
+    destroyTransferEngine(scene.theirs);
+    free(scene.remote);
+    scene.theirs = start_with(&scene.remote);
+    unsetenv("MOONWIRE_MAX_NOTIFICATIONS");
+    getLocalIpAndPort(scene.theirs, scene.name, sizeof scene.name);
+    scene.segment = openSegment(scene.ours, scene.name);
+
+    transfer_request_t request = writing(0, 8);
+    assert_int_equal(genNotifyInEngine(scene.ours, scene.segment, (notify_msg_t){"a", "1"}), 0);
+    assert_int_equal(genNotifyInEngine(scene.ours, scene.segment, (notify_msg_t){"a", "2"}), -2);
+    assert_int_equal(outcome(submitted(&request, 1, "3"), 0), STATUS_FAILED);
+    assert_string_equal(notifications(), "a:1,");
+}
+
+SCENE_TEST(notifications_keep_their_order)
+{
+    for (char text[] = "0"; text[0] <= '9'; text[0]++)
+        assert_int_equal(genNotifyInEngine(scene.ours, scene.segment, (notify_msg_t){"", text}), 0);
+    assert_string_equal(notifications(), ":0,:1,:2,:3,:4,:5,:6,:7,:8,:9,");
+}
+
+SCENE_TEST(registration_follows_mooncakes_codes)
+{
+    uint8_t hidden[16] = {0};
+    buffer_entry_t entries[] = {{hidden, 8}, {hidden + 8, 0}};
+    transfer_request_t request = writing(0, 8);
+    request.target_offset = (uintptr_t)hidden;
+    assert_int_equal(registerLocalMemoryBatch(scene.theirs, entries, 2, "*"), -1);
+    assert_int_equal(registerLocalMemory(scene.theirs, hidden, 8, "cpu:0", 0), 0);
+    assert_int_equal(outcome(submitted(&request, 1, NULL), 0), STATUS_FAILED);
+    assert_int_equal(registerLocalMemoryBatch(scene.theirs, entries, 1, NULL), 0);
+    assert_int_equal(outcome(submitted(&request, 1, NULL), 0), STATUS_COMPLETED);
+    assert_int_equal(
+        unregisterLocalMemoryBatch(scene.theirs, (void *[]){hidden + 1, hidden, hidden}, 3), -3);
+    assert_int_equal(unregisterLocalMemory(scene.theirs, hidden), -3);
+}
+
+SCENE_TEST(segments_are_found_by_name)
+{
+    char name[80] = "//";
+    getLocalIpAndPort(scene.theirs, name + 2, sizeof name - 2);
+    assert_int_equal(openSegment(scene.ours, name), scene.segment);
+    assert_int_equal(closeSegment(scene.ours, scene.segment), 0);
+    assert_int_equal(openSegmentNoCache(scene.ours, name), scene.segment);
+    assert_int_equal(openSegment(scene.theirs, name), LOCAL_SEGMENT);
+    assert_int_equal(openSegment(scene.ours, "127.0.0.1:1"), -1);
+    assert_int_equal(openSegment(scene.ours, NULL), -1);
+    assert_int_equal(getLocalIpAndPort(scene.ours, name, 4), 0);
+    assert_string_equal(name, "127");
+    destroyTransferEngine(scene.theirs);
+    assert_int_equal(openSegmentNoCache(scene.ours, scene.name), -1);
+    assert_int_equal(syncSegmentCache(scene.ours), 0);
+}
+
+TEST(an_ipv6_name_has_no_brackets_and_can_be_opened)
+{
+    mw_engine other = 0;
+    if (mw_engine_create(&MW_ENGINE_OPTIONS(.name = "[::1]"), &other) != MW_OK)
+        skip(); /* this machine has no IPv6 */
+    char name[64];
+    mw_peer peer = 0;
+    transfer_engine_t engine = createTransferEngine("P2PHANDSHAKE", "::1", "", 0, 0);
+    assert_int_equal(getLocalIpAndPort(engine, name, sizeof name), 0);
+    assert_memory_equal(name, "::1:", 4);
+    assert_ok(mw_peer_open(other, name, &peer));
+    destroyTransferEngine(engine);
+    mw_engine_destroy(other);
+}
+
+SCENE_TEST(transports_and_links_are_reported)
+{
+    assert_non_null(installTransport(scene.ours, "tcp", NULL));
+    assert_string_equal(scene.last_line, "");
+    assert_non_null(installTransport(scene.ours, "pigeon", NULL));
+    assert_non_null(strstr(scene.last_line, "\"pigeon\" is not available"));
+
+    char text[256];
+    transfer_request_t request = writing(0, 77);
+    outcome(submitted(&request, 1, NULL), 0);
+    assert_int_equal(showLinks(scene.ours, text, sizeof text, 0), 0);
+    assert_non_null(strstr(text, "over shm: 0 bytes read, 77 written"));
+    assert_int_equal(showLinks(scene.ours, text, sizeof text, 1), 0);
+    assert_non_null(strstr(text, "\"bytes_written\":77}]"));
+    assert_int_equal(showLinks(scene.ours, text, 3, 1), 0);
+    assert_string_equal(text, "[{");
+    assert_int_equal(showLinks(scene.ours, text, 0, 1), -1);
+
+    nic_load_stat_t stats[1];
+    size_t count = 1;
+    assert_int_equal(getNicLoadStats(scene.ours, stats, &count), 0);
+    assert_int_equal(count, 0);
+    assert_int_equal(getNicLoadStats(scene.ours, NULL, &count), -1);
+}
+
+SCENE_TEST(stale_and_made_up_handles_are_errors)
+{
+    transfer_request_t request = writing(0, 8);
+    batch_id_t freed = allocateBatchID(scene.ours, 1);
+    assert_int_equal(freeBatchID(scene.ours, freed), 0);
+    batch_id_t batches[] = {freed, 0, INVALID_BATCH, allocateBatchID(scene.theirs, 1)};
+    for (size_t i = 0; i < COUNT_OF(batches); i++) {
+        transfer_status_t status;
+        assert_int_equal(submitTransfer(scene.ours, batches[i], &request, 1), 1);
+        assert_int_equal(getTransferStatus(scene.ours, batches[i], 0, &status), 1);
+        assert_int_equal(status.status, STATUS_FAILED);
+        assert_int_equal(freeBatchID(scene.ours, batches[i]), 1);
+    }
+    request.target_id = -1;
+    assert_int_equal(submitTransfer(scene.ours, allocateBatchID(scene.ours, 1), &request, 1), 1);
+    assert_int_equal(genNotifyInEngine(scene.ours, 99, (notify_msg_t){"a", "b"}), -1);
+
+    destroyTransferEngine(scene.theirs);
+    transfer_engine_t engines[] = {scene.theirs, &request,
+                                   createTransferEngine("P2PHANDSHAKE", "a b", "", 0, 1)};
+    for (size_t i = 0; i < COUNT_OF(engines); i++) {
+        assert_int_equal(openSegment(engines[i], scene.name), -1);
+        assert_int_equal(allocateBatchID(engines[i], 1), INVALID_BATCH);
+        assert_int_equal(registerLocalMemory(engines[i], scene.local, 1, "*", 1), -1);
+        assert_int_equal(discoverTopology(engines[i]), -1);
+    }
+}
