@@ -128,7 +128,9 @@ int submitTransfer(transfer_engine_t engine, batch_id_t batch_id, struct transfe
                    size_t count);
 
 /* The notification goes to the target of entry 0 once the batch so far has succeeded. Until it has
- * arrived these entries are WAITING, and if it is not delivered they have FAILED. */
+ * arrived these entries are WAITING, and if delivering it fails they have FAILED. It leaves by
+ * itself after a first submission with one target and direction, and else when the batch is polled.
+ */
 int submitTransferWithNotify(transfer_engine_t engine, batch_id_t batch_id,
                              struct transfer_request *entries, size_t count,
                              notify_msg_t notify_msg);

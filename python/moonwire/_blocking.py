@@ -1,5 +1,6 @@
 """Ctrl-C for the few calls that the C library cannot wait for in stretches."""
 
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -13,8 +14,9 @@ def interruptibly(
     call: Callable[[], _Result], undo: Callable[[_Result], object] | None = None
 ) -> _Result:
     """Makes the call on a thread of its own. `undo` gets a result that comes too late."""
-    if threading.current_thread() is not threading.main_thread():
-        return call()  # No other thread handles signals.
+    # No other thread handles signals, and one that is started too late never runs.
+    if threading.current_thread() is not threading.main_thread() or sys.is_finalizing():
+        return call()
     outcome: Future[_Result] = Future()
 
     def work() -> None:

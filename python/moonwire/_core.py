@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from moonwire import _native
-from moonwire._errors import BusyError, ClosedError, Error
+from moonwire._errors import BusyError, ClosedError, Error, NotFoundError, Status
 from moonwire._log import logger
 
 PATIENCE = 30.0
@@ -62,7 +62,7 @@ class Core:
         # An allocation that is still registered at the end has to be copied.
         allocated = tuple(each.row for each in self.registrations.copy() if each.allocated)
         with suppress(Error):
-            _native.unregister(self.handle, allocated, _PATIENCE_AT_CLOSE)
+            _native.unregister(self.handle, allocated, _PATIENCE_AT_CLOSE, [])
 
     def register(self, registrations: Collection[Registration]) -> None:
         # Held first, so that an interrupt cannot free memory that peers can reach.
@@ -77,15 +77,19 @@ class Core:
         # The library knows only ranges, so a second call for one region would remove its twin.
         call = object()
         wanted = set(registrations)
+        receipt: list[object] = []
         try:
             if any(self._leaving.setdefault(each, call) is not call for each in wanted):
                 raise BusyError("another thread is unregistering the region")
-            live = wanted & self.registrations
-            _native.unregister(self.handle, tuple(each.row for each in live), timeout)
-            self._forget(live)
-        except ClosedError:
+            rows = tuple(each.row for each in wanted & self.registrations)
+            _native.unregister(self.handle, rows, timeout, receipt)
+        except (ClosedError, NotFoundError):
+            if not self.closed:
+                raise
             self.close()  # Waits for the thread that is closing it, if there is one.
         finally:
+            if receipt:
+                self._forget(wanted)
             for each in wanted:
                 if self._leaving.get(each) is call:
                     del self._leaving[each]
@@ -97,13 +101,13 @@ class Core:
 
     def dispose_of(self, transfer: int) -> None:
         """Releases a transfer that nobody has seen end, or lets it run on as an orphan."""
-        try:
-            if not _native.wait(self.handle, transfer, 0):
-                self.orphans.append(transfer)
-                return
-        except Error as error:
-            if not self.closed:
-                logger.warning("a transfer that nobody waited for failed: %s", error)
+        outcome = _native.wait(self.handle, transfer, 0)
+        if outcome is None:
+            self.orphans.append(transfer)
+            return
+        status, message = outcome
+        if status != Status.OK and not self.closed:
+            logger.warning("a transfer that nobody waited for failed: %s", message)
         _native.release(self.handle, transfer)
 
     def reap_orphans(self) -> None:

@@ -44,8 +44,9 @@ class Counters(NamedTuple):
 class Engine:
     """A listening port and a set of regions, which it serves to peers until it is closed.
 
-    - `name` is where to listen: "host", "host:port" or "[v6]:port". "0.0.0.0" means everywhere.
-    - `metadata` is how peers are found. "P2PHANDSHAKE" means by their "host:port".
+    - `name` is where to listen: "host", "host:port" or "[v6]:port". "0.0.0.0" means everywhere,
+      and None loopback. With a store it is what peers open, and may be any text.
+    - `metadata` is a store's URL, or "P2PHANDSHAKE" to open peers by their "host:port".
     - `protocol` is a transport to insist on. "auto" takes the best that both ends have.
     - `settings` override the environment, as in {"stall_timeout": 5}. info() lists them.
     - `mooncake_rules` is for adapters to Mooncake's interfaces: the port in `name` is ignored,
@@ -58,22 +59,25 @@ class Engine:
     name: str
     """What peers pass to open()."""
     port: int
+    metrics_port: int
+    """0 unless the metrics setting is given."""
     incarnation: int
     """Random, and different for every engine ever created."""
 
     def __init__(
         self,
-        name: str = "127.0.0.1",
+        name: str | None = None,
         *,
         metadata: str = "P2PHANDSHAKE",
         protocol: str = "auto",
         settings: Mapping[str, str | int | float | bool] | None = None,
         mooncake_rules: bool = False,
     ) -> None:
-        settings = {"log_level": _log.start(), **(settings or {})}
+        _log.start()
+        settings = {"log_level": "debug", **(settings or {})}  # The logger does the filtering.
         assignments = tuple(f"{key}={_setting_text(value)}" for key, value in settings.items())
         try:
-            handle, self.name, self.port, self.incarnation = _native.create(
+            handle, self.name, self.port, self.metrics_port, self.incarnation = _native.create(
                 name, metadata, protocol, assignments, mooncake_rules
             )
             self._core = Core(handle)

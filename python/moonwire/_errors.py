@@ -28,6 +28,10 @@ class Status(IntEnum):
     QUEUE_FULL = -18
     TIMEOUT = -19
     CANCELLED = -20
+    DENIED = -21
+    CHECKSUM = -22
+    CONFLICT = -23
+    METADATA = -24
 
 
 _classes: dict[int, type["Error"]] = {}
@@ -81,7 +85,7 @@ class AddressError(Error, OSError, status=Status.ADDRESS):
 
 
 class NotFoundError(Error, LookupError, status=Status.NOT_FOUND):
-    """There is no such peer or registration."""
+    """There is no such peer, name in the store, or registration."""
 
 
 class BusyError(Error, status=Status.BUSY):
@@ -101,6 +105,22 @@ class TimeLimitError(Error, status=Status.TIMEOUT):
 
 class TransferCancelledError(Error, status=Status.CANCELLED):
     """The transfer was cancelled, or its peer or engine closed."""
+
+
+class DeniedError(Error, PermissionError, status=Status.DENIED):
+    """A peer or a store did not accept the secret or the password, or could not prove it."""
+
+
+class ChecksumError(Error, status=Status.CHECKSUM):
+    """Data was damaged on its way, and was dropped."""
+
+
+class ConflictError(Error, status=Status.CONFLICT):
+    """A live engine has the name in the store."""
+
+
+class MetadataError(Error, ConnectionError, status=Status.METADATA):
+    """The store cannot be reached, or one of its records is malformed."""
 
 
 class RangeError(Error):

@@ -1,10 +1,10 @@
 """Carries the C library's log lines, through a pipe, to the "moonwire" logger."""
 
 import atexit
-import json
 import logging
 import os
 import select
+import sys
 import threading
 from contextlib import suppress
 
@@ -13,13 +13,16 @@ from moonwire import _native
 logger = logging.getLogger("moonwire")
 
 _LEVELS = (logging.ERROR, logging.WARNING, logging.INFO, logging.DEBUG)
-_LEVEL_NAMES = {"warn": "WARNING", "trace": "DEBUG"}
+_LEVELS_BY_NAME = {
+    **dict.fromkeys(["error", "fatal", "off"], logging.ERROR),
+    **dict.fromkeys(["debug", "trace"], logging.DEBUG),
+    "info": logging.INFO,
+}
 
 
 class _Carrier:
     def __init__(self) -> None:
         self._reading, self._writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._lock = threading.RLock()
         self._unfinished = b""
         self._stopped = False
         self._thread = threading.Thread(target=self._run, name="moonwire-log", daemon=True)
@@ -27,8 +30,9 @@ class _Carrier:
     def start(self) -> None:
         _native.log_to(-1)
         with suppress(RuntimeError):  # With no thread to be had, lines go to standard error.
-            self._thread.start()
-            _native.log_to(self._writing)
+            if not sys.is_finalizing():
+                self._thread.start()
+                _native.log_to(self._writing)
 
     def _run(self) -> None:
         poll = select.poll()
@@ -38,7 +42,7 @@ class _Carrier:
             self.flush()
 
     def flush(self) -> None:
-        with self._lock, suppress(BlockingIOError):
+        with _logging, suppress(BlockingIOError):
             while received := os.read(self._reading, 1 << 16):
                 *records, self._unfinished = (self._unfinished + received).split(b"\0")
                 for record in records:
@@ -62,17 +66,16 @@ class _Carrier:
 
 
 _carrier: _Carrier | None = None
-_starting = threading.RLock()
+_logging = threading.RLock()
 
 
-def start() -> str:
-    """Gives the log_level for a new engine."""
+def start() -> None:
     global _carrier
-    with _starting:
+    with _logging:
         if _carrier is None:
             _carrier = _Carrier()
             _carrier.start()
-    return _choose_level()
+            _heed_the_environment()
 
 
 def flush() -> None:
@@ -81,17 +84,14 @@ def flush() -> None:
         _carrier.flush()
 
 
-def _choose_level() -> str:
-    """The logger does the filtering, unless the environment names a level."""
-    settings = {each["name"]: each for each in json.loads(_native.describe())["settings"]}
-    level: str = settings["log_level"]["value"].lower()
-    if settings["log_level"]["source"] == "default":
-        return "debug"
+def _heed_the_environment() -> None:
+    level = _native.log_level_in_environment()
+    if level is None:
+        return
     if logger.level == logging.NOTSET:
-        logger.setLevel(_LEVEL_NAMES.get(level, level.upper()))
+        logger.setLevel(_LEVELS_BY_NAME.get(level.lower(), logging.WARNING))
     if not logger.hasHandlers():
         logger.addHandler(logging.StreamHandler())
-    return level
 
 
 @atexit.register
@@ -101,10 +101,15 @@ def _stop() -> None:
 
 
 def _start_afresh() -> None:
-    global _carrier, _starting
+    global _carrier, _logging
     if _carrier:
         _carrier.abandon()
-    _carrier, _starting = None, threading.RLock()
+    _carrier, _logging = None, threading.RLock()
 
 
-os.register_at_fork(after_in_child=_start_afresh)
+# A child forked in the middle of a line would find the handler's file locked for ever.
+os.register_at_fork(
+    before=lambda: _logging.acquire(),
+    after_in_parent=lambda: _logging.release(),
+    after_in_child=_start_afresh,
+)

@@ -19,11 +19,17 @@ def describe() -> str: ...
 def log_to(fd: int, /) -> None:
     """Sends log records to a non-blocking pipe, or with -1 the serious ones to standard error."""
 
+def log_level_in_environment() -> str | None: ...
 def take_dropped_count() -> int: ...
 def create(
-    name: str, metadata: str, protocol: str, settings: tuple[str, ...], mooncake_rules: bool, /
-) -> tuple[int, str, int, int]:
-    """Gives the handle, name, port and incarnation."""
+    name: str | None,
+    metadata: str,
+    protocol: str,
+    settings: tuple[str, ...],
+    mooncake_rules: bool,
+    /,
+) -> tuple[int, str, int, int, int]:
+    """Gives the handle, name, port, port for metrics and incarnation."""
 
 def destroy(engine: int, /) -> None: ...
 def event_fd(engine: int, /) -> int: ...
@@ -37,7 +43,11 @@ def allocate(engine: int, nbytes: int, location: str | None, /) -> tuple[int, in
 
 def deallocate(engine: int, address: int, mapped_bytes: int, /) -> None: ...
 def register(engine: int, rows: tuple[_Row, ...], /) -> None: ...
-def unregister(engine: int, rows: tuple[_Row, ...], timeout: float | None, /) -> None: ...
+def unregister(
+    engine: int, rows: tuple[_Row, ...], timeout: float | None, receipt: list[object], /
+) -> None:
+    """Success adds to the receipt, because an interrupt can come between it and the return."""
+
 def wait_for_write(engine: int, address: int, at_least: int, timeout: float | None, /) -> bool: ...
 def open_peer(engine: int, name: str, /) -> int: ...
 def close_peer(engine: int, peer: int, /) -> None: ...
@@ -86,8 +96,8 @@ def submit(
     time_limit: float | None,
     /,
 ) -> int: ...
-def wait(engine: int, transfer: int, timeout: float | None, /) -> bool:
-    """Says whether it has succeeded; False means that it still runs."""
+def wait(engine: int, transfer: int, timeout: float | None, /) -> tuple[int, str] | None:
+    """Gives its status and message, or None while it runs."""
 
 def cancel(engine: int, transfer: int, /) -> None: ...
 def release(engine: int, transfer: int, /) -> None:

@@ -59,6 +59,10 @@ class Region(Span):
 
     @property
     def _anchor(self) -> object:
+        if not self.registered:
+            raise InvalidArgumentError(
+                "the region has let go of its memory; register the object that it was made from"
+            )
         return self._registration.anchor
 
     def unregister(self, timeout: float | None = PATIENCE) -> None:
@@ -107,6 +111,10 @@ class Allocation(Region):
         weakref.finalize(self._bytes, _free, handle, address, mapped_bytes).atexit = False
         super().__init__(engine, Memory(address, nbytes, False, None, self._bytes), access, None)
         self._registration.allocated = True
+
+    @property
+    def _anchor(self) -> object:
+        return self._bytes
 
     @property
     def memory(self) -> memoryview:

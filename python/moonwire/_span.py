@@ -16,7 +16,7 @@ class Span:
     address: int
     nbytes: int
     incarnation: int = 0
-    """Its engine's, or 0 if unknown. A transfer fails rather than use it in any other engine."""
+    """Its engine's, or 0 if unknown. As a remote span, it is refused by any other engine."""
     read_only: bool = False
 
     def __post_init__(self) -> None:

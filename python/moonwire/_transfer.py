@@ -1,13 +1,14 @@
 """Transfers that are under way."""
 
 import math
+import sys
 import time
 from array import array
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from moonwire import _native
-from moonwire._errors import Error, InvalidArgumentError, Status, make_error
+from moonwire._errors import Error, InvalidArgumentError, make_error
 
 if TYPE_CHECKING:
     from moonwire._engine import Engine
@@ -15,29 +16,28 @@ if TYPE_CHECKING:
 _LOOK_AROUND_EVERY = 0.05
 
 
-class Transfer:
+class Transfer(Coroutine[Any, None, None]):
     """From Peer.submit_read() or submit_write(). It can be waited for, awaited or cancelled.
 
     Once it has ended, in any way, its local memory is never touched again. As a context manager it
     is waited for at the end, or cancelled by an exception. If the object is dropped it runs on.
+    One that is first looked at after its engine has closed raises ClosedError, however it ended.
     """
 
-    __slots__ = ("__weakref__", "_count", "_engine", "_handle", "_outcome")
+    __slots__ = ("__weakref__", "_awaits", "_count", "_engine", "_handle", "_outcome")
 
     def __init__(self, engine: "Engine", handle: int, count: int) -> None:
         self._engine = engine
         self._handle = handle
         self._count = count
+        self._awaits: dict[object, Generator[Any, None, None]] = {}
         # Not the exception itself, whose traceback would keep this object alive.
         self._outcome: tuple[int, str] | None = None
 
     def _ends_within(self, timeout: float | None) -> bool:
         if self._outcome is None:
-            try:
-                if _native.wait(self._engine._core.handle, self._handle, timeout):
-                    self._outcome = (Status.OK, "")
-            except Error as error:
-                self._outcome = (error.status, str(error))
+            outcome = _native.wait(self._engine._core.handle, self._handle, timeout)
+            self._outcome = self._outcome or outcome  # Another thread may have been quicker.
         return self._outcome is not None
 
     def done(self) -> bool:
@@ -75,6 +75,30 @@ class Transfer:
             if not self.done():
                 self.cancel()
         self.wait()
+
+    # A task drives a coroutine itself, and so tells it of being cancelled before its first step. A
+    # mere awaitable would never hear of that, and would go on using its memory.
+
+    def send(self, value: None) -> Any:
+        return self._step(lambda waiting: waiting.send(value))
+
+    def throw(self, *exception: Any) -> Any:  # type: ignore[override]
+        try:
+            return self._step(lambda waiting: waiting.throw(*exception))
+        except BaseException:
+            self.cancel()
+            raise
+
+    def close(self) -> None:
+        while self._awaits:
+            self._awaits.popitem()[1].close()
+
+    def _step(self, resume: Callable[[Generator[Any, None, None]], Any]) -> Any:
+        task = sys.modules["asyncio"].current_task()
+        waiting = self._awaits.pop(task, None) or self.__await__()
+        awaited = resume(waiting)
+        self._awaits[task] = waiting
+        return awaited
 
     def __enter__(self) -> "Transfer":
         return self

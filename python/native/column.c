@@ -136,6 +136,14 @@ static bool open_adapted(column *source, PyObject *argument)
     return opened;
 }
 
+static bool holds_objects(PyObject *view)
+{
+    PyObject *format = PyObject_GetAttrString(view, "format");
+    bool objects = format && PyUnicode_CompareWithASCIIString(format, "O") == 0;
+    Py_XDECREF(format);
+    return objects;
+}
+
 bool column_open(column *source, PyObject *argument)
 {
     if (PyList_Check(argument)) {
@@ -150,7 +158,8 @@ bool column_open(column *source, PyObject *argument)
         return column_read_object(source, argument, 0, &source->single);
     }
     PyObject *view = PyMemoryView_FromObject(argument);
-    if (!view) {
+    if (!view || holds_objects(view)) {
+        Py_XDECREF(view);
         PyErr_Clear();
         return open_adapted(source, argument);
     }

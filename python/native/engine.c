@@ -34,7 +34,7 @@ FUNCTION(create)
     mw_engine_options options = MW_ENGINE_OPTIONS();
     PyObject *settings = NULL;
     int mooncake_rules = 0;
-    if (!PyArg_ParseTuple(arguments, "sssO!p:Engine", &options.name, &options.metadata,
+    if (!PyArg_ParseTuple(arguments, "zssO!p:Engine", &options.name, &options.metadata,
                           &options.protocol, &PyTuple_Type, &settings, &mooncake_rules))
         return NULL;
     const char **assignments = borrow_strings(settings);
@@ -50,7 +50,8 @@ FUNCTION(create)
         return raise_status(status);
     mw_engine_info info = MW_ENGINE_INFO;
     mw_engine_query(engine, &info);
-    return Py_BuildValue("KsiK", engine, info.name, info.port, info.incarnation);
+    return Py_BuildValue("KsiiK", engine, info.name, info.port, info.metrics_port,
+                         info.incarnation);
 }
 
 FUNCTION(destroy)

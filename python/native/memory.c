@@ -87,12 +87,14 @@ FUNCTION(unregister)
 {
     region_list list = {0};
     PyObject *rows = NULL;
+    PyObject *receipt = NULL;
     int64_t timeout_ms = 0;
     mw_status status = MW_OK;
-    bool tried = PyArg_ParseTuple(arguments, "KO!O&", &list.engine, &PyTuple_Type, &rows,
-                                  to_milliseconds, &timeout_ms) &&
+    bool tried = PyArg_ParseTuple(arguments, "KO!O&O!", &list.engine, &PyTuple_Type, &rows,
+                                  to_milliseconds, &timeout_ms, &PyList_Type, &receipt) &&
                  read_regions(rows, &list) &&
-                 persist(try_to_unregister, &list, MW_ERR_BUSY, timeout_ms, &status);
+                 persist(try_to_unregister, &list, MW_ERR_BUSY, timeout_ms, &status) &&
+                 (status != MW_OK || PyList_Append(receipt, rows) == 0);
     PyMem_Free(list.regions);
     return tried ? none_or_raise(status) : NULL;
 }

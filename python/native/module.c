@@ -18,12 +18,16 @@ static PyObject *raise_with(mw_status status, PyObject *message)
     return NULL;
 }
 
-PyObject *raise_status(mw_status status)
+PyObject *last_error(void)
 {
     /* Not strictly: a message may quote a name that was cut in the middle of a character. */
     const char *message = mw_last_error();
-    return raise_with(status,
-                      PyUnicode_DecodeUTF8(message, (Py_ssize_t)strlen(message), "replace"));
+    return PyUnicode_DecodeUTF8(message, (Py_ssize_t)strlen(message), "replace");
+}
+
+PyObject *raise_status(mw_status status)
+{
+    return raise_with(status, last_error());
 }
 
 PyObject *raise_invalid(const char *format, ...)

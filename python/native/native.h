@@ -27,6 +27,8 @@ typedef struct package_hooks {
 
 extern package_hooks hooks;
 
+PyObject *last_error(void);
+
 /* All three give NULL after raising. */
 PyObject *raise_status(mw_status status);
 PyObject *raise_invalid(const char *format, ...); /* as PyUnicode_FromFormat() */

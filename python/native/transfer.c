@@ -94,7 +94,11 @@ FUNCTION(wait)
     if (status == MW_PENDING && timeout_ms != 0 &&
         !persist(advance, &work, MW_PENDING, timeout_ms, &status))
         return NULL;
-    return status < 0 ? raise_status(status) : PyBool_FromLong(status == MW_OK);
+    if (status == MW_PENDING)
+        return none_or_raise(MW_OK);
+    /* Not raised, or it could not be told from what a signal handler raises. */
+    return Py_BuildValue("iN", (int)status,
+                         status == MW_OK ? PyUnicode_FromString("") : last_error());
 }
 
 FUNCTION(cancel)

@@ -1,8 +1,13 @@
 """Registration and managed buffers."""
 
+import mmap
 import os
 
+import numpy as np
+
+import moonwire
 from mooncake.engine import _node
+from processes import run_script
 
 
 def write_to(engine, target, address):
@@ -87,3 +92,61 @@ def test_peers_that_have_gone_are_forgotten(engine, target, start_target):
     assert engine.send_probe(f"localhost:{target.port}") == 0
     assert set(peers) == {target.name, f"localhost:{target.port}"}
     assert peers._sweep_at > _node._PEERS_BEFORE_SWEEP
+
+
+def test_memory_in_use_is_reported_busy_until_it_is_not(engine, target, local, monkeypatch):
+    monkeypatch.setattr(moonwire.Engine.unregister_many, "__defaults__", (0.05,))
+    assert engine.send_probe(target.name) == 0
+    target.pause()
+    batch_id = engine.transfer_submit_write(target.name, local, target.address, 1 << 20)
+    assert engine.unregister_memory(local) == -4
+    target.resume()
+    assert engine.get_batch_transfer_status([batch_id]) == 0
+    assert [engine.unregister_memory(local) for _ in range(2)] == [0, -3]
+
+
+def test_memory_that_cannot_be_written_is_offered_for_reading(engine, target, tmp_path):
+    (tmp_path / "weights").write_bytes(b"constant")
+    with open(tmp_path / "weights", "rb") as file:
+        weights = np.frombuffer(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ), np.uint8)
+    address, name = weights.ctypes.data, f"127.0.0.1:{engine.get_rpc_port()}"
+    assert engine.register_memory(address, 8, "made-up location") == 0
+    assert target("engine.transfer_sync_read(*one)", one=(name, target.address, address, 8)) == 0
+    assert target.contents(8) == b"constant" and write_to(engine, target, address) == -1
+    assert engine.unregister_memory(address) == 0
+
+
+def test_finalizers_may_unregister_and_probe_even_at_exit():
+    script = """
+        import ctypes, gc, os
+        from mooncake.engine import TransferEngine
+        engine = TransferEngine()
+        engine.initialize("127.0.0.1", "P2PHANDSHAKE", "tcp", "")
+
+        class Registered:
+            def __init__(self):
+                self.cycle, self.memory = self, ctypes.create_string_buffer(8)
+                engine.register_memory(ctypes.addressof(self.memory), 8)
+
+            def __del__(self):
+                assert engine.unregister_memory(ctypes.addressof(self.memory)) == 0
+
+        for threshold in range(1, 30):
+            gc.set_threshold(threshold)
+            for _ in range(20):
+                Registered()
+        gc.collect()
+        engine.allocate_managed_buffer(8)
+        if os.fork() == 0:
+            os.close(2)
+            os._exit(engine.allocate_managed_buffer(8) != 0)
+        print(os.wait()[1])
+
+        class Last:
+            def __del__(self, probe=engine.send_probe, close=os.close):
+                close(2)
+                probe("127.0.0.1:1")
+
+        last = Last()
+    """
+    assert run_script(script) == "0\n"

@@ -40,13 +40,22 @@ def test_tcp_takes_the_same_host_path_unless_forced(target, monkeypatch, caplog)
     assert caplog.records == []
 
 
+def test_values_that_mooncake_tolerates_do_not_stop_the_start(monkeypatch, caplog):
+    monkeypatch.setenv("MC_TRANSFER_TIMEOUT", "100000")
+    monkeypatch.setenv("MC_HANDSHAKE_CONNECT_TIMEOUT", "-1")
+    started()
+    assert [each.rpartition("; ")[2] for each in caplog.messages] == ["using 5s", "using 86400s"]
+
+
 def test_rdma_can_be_insisted_on(monkeypatch, caplog):
     monkeypatch.setenv("MC_FORCE_HCA", "1")
     assert TransferEngine().initialize("127.0.0.1", "P2PHANDSHAKE", "rdma", "") == -1
     assert "MC_FORCE_HCA" in caplog.text
 
 
-@pytest.mark.parametrize("name", ["127.0.0.1:{}", "localhost:{}", "127.0.0.1:{}:npu_3"])
+@pytest.mark.parametrize(
+    "name", ["127.0.0.1:{}", "localhost:{}", "127.0.0.1:{}:npu_3", "127.0.0.1:9{}"]
+)
 def test_a_port_in_the_name_is_ignored(name, target):
     engine = started(name.format(target.port))
     assert engine.get_rpc_port() != target.port

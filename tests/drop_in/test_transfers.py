@@ -4,6 +4,7 @@ import ctypes
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from mooncake.engine import TransferEngine, TransferNotify, TransferOpcode
@@ -37,10 +38,11 @@ def test_every_write_has_landed_when_it_returns(engine, target, memory, local):
 
 
 def test_every_read(engine, target, memory, local):
-    for read in movers(engine, "read"):
+    target("engine.write_bytes_to_buffer(at, bytes(range(200)), 200)", at=target.address)
+    for shift, read in enumerate(movers(engine, "read")):
         ctypes.memset(memory, 9, 101)
-        assert read(target.name, local, target.address, 100) == 0
-        assert memory[:101] == bytes(100) + b"\x09"
+        assert read(target.name, local, target.address + shift, 100) == 0
+        assert memory[:101] == bytes(range(shift, shift + 100)) + b"\x09"
 
 
 @pytest.mark.parametrize("op", ["read", "write"])
@@ -123,7 +125,7 @@ def test_a_peer_that_was_down_is_not_held_against_it(engine, target, start_targe
     for _ in range(2):  # First before it was ever reached, then after.
         target.kill()
         assert engine.transfer_sync_write(target.name, local, target.address, 8) == -1
-        assert engine.send_probe(target.name) == -200
+        assert engine.send_probe(target.name) == -102
         target = start_target(**same_port)
         assert engine.send_probe(target.name) == 0
         assert engine.transfer_sync_write(target.name, local, target.address, 8) == 0
@@ -137,7 +139,8 @@ def test_notifications_follow_their_data(engine, target, local):
     assert engine.transfer_sync(*one, opcode=write, notify=TransferNotify("", "")) == 0
     assert engine.transfer_sync(target.name, local, 4096, 2, write, note) == -1
     assert engine.batch_transfer_sync(target.name, [], [], [], write, note) == -1
-    assert target("engine.get_notifies()") == [note, TransferNotify("", "")]
+    received = target("[(each.name, each.msg) for each in engine.get_notifies()]")
+    assert received == [(note.name, note.msg), ("", "")]
     assert target("engine.get_notifies()") == [] and target.contents(2) == b"\1\2"
 
 
@@ -162,3 +165,10 @@ def test_an_engine_for_each_peer_and_none_leaks(target, memory):
     descriptors = len(os.listdir("/proc/self/fd"))
     held = [write_with_a_new_engine() for _ in held]
     assert len(os.listdir("/proc/self/fd")) <= descriptors
+
+
+def test_bytes_pass_for_text_and_arrays_for_lists(engine, target, local):
+    here, there = np.array([local + 65], object), np.array([target.address])
+    note, write = TransferNotify(b"a", b"b"), TransferOpcode.Write
+    assert engine.batch_transfer_sync(target.name.encode(), here, there, (2,), write, note) == 0
+    assert target.contents(2) == b"AB" and note.msg == "b"

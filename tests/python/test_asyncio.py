@@ -34,6 +34,16 @@ def test_the_loop_goes_on_idly_while_a_transfer_waits(peer, target, data, local)
     assert (data == target.contents()).all()
 
 
+def test_several_tasks_can_await_one_transfer(peer, target, local):
+    async def main():
+        target.pause()
+        asyncio.get_running_loop().call_later(0.05, target.resume)
+        transfer = peer.submit_write(local, target.span)
+        return await asyncio.gather(asyncio.create_task(transfer), asyncio.create_task(transfer))
+
+    assert asyncio.run(main()) == [None, None]
+
+
 def test_a_failure_is_raised(peer, local):
     async def main():
         await peer.submit_write(local, 4096)
@@ -42,12 +52,13 @@ def test_a_failure_is_raised(peer, local):
         asyncio.run(main())
 
 
-def test_cancelling_the_task_cancels_the_transfer(peer, target, local):
+@pytest.mark.parametrize("timeout", [0.05, 0], ids=["while it waits", "before its first step"])
+def test_cancelling_the_task_cancels_the_transfer(peer, target, local, timeout):
     target.pause()
     transfer = peer.submit_read(local, target.span)
 
     async def main():
-        await asyncio.wait_for(transfer, 0.05)
+        await asyncio.wait_for(transfer, timeout)
 
     with pytest.raises(asyncio.TimeoutError):
         asyncio.run(main())

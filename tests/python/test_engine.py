@@ -25,6 +25,7 @@ def test_options_reach_the_engine(target):
         assert [(path.transport, path.in_use) for path in peer.paths()] == [
             ("shm", False),
             ("tcp", True),
+            ("mooncake", False),
         ]
         target.pause()
         with pytest.raises(moonwire.StalledError, match=r"0\.25 s"):
@@ -38,7 +39,7 @@ def test_options_reach_the_engine(target):
         ({"name": "é" * 200}, moonwire.InvalidArgumentError, "bad name"),
         ({"name": 7}, TypeError, "must be str"),
         ({"protocol": "pigeon"}, moonwire.UnsupportedError, "pigeon"),
-        ({"settings": {"stall": 1}}, moonwire.InvalidArgumentError, "stall=1"),
+        ({"settings": {"stall": 1}}, moonwire.InvalidArgumentError, '"stall"'),
         ({"settings": {"spin": "a\0b"}}, ValueError, "null"),
     ],
 )

@@ -101,6 +101,8 @@ def test_memory_lives_exactly_as_long_as_its_registration(engine, ending):
     assert alive() is not None and twin.registered
     twin.unregister() if ending == "unregister" else engine.close()
     assert alive() is None and not twin.registered
+    with pytest.raises(ValueError, match="let go of its memory"):
+        engine.register(twin)
 
 
 def test_a_dropped_region_stays_registered(engine, target):

@@ -2,6 +2,7 @@
 
 import gc
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -35,6 +36,10 @@ def test_a_wait_that_times_out_changes_nothing(peer, target, data, local):
     for timeout in (-1, 0, 0.25):
         with pytest.raises(TimeoutError, match="still running"):
             transfer.wait(timeout)
+    with pytest.raises(ValueError, match="NaN"):
+        transfer.wait(float("nan"))
+    with alarm(lambda *_: peer.engine.open("no port")), pytest.raises(ValueError, match="no port"):
+        transfer.wait()
     assert not transfer.done() and list(transfer.statuses()) == [Status.PENDING]
     target.resume()
     transfer.wait()
@@ -90,6 +95,19 @@ def test_ctrl_c_ends_every_wait(target, data, wait):
             wait(engine, peer, transfer, local)
         target.resume()
         transfer.wait()
+
+
+def test_an_interrupt_just_as_unregistering_succeeds_is_not_lost(peer, target, local):
+    target.pause()
+    transfer = peer.submit_read(local, target.span)
+    late = threading.Timer(0.01, lambda: (signal.raise_signal(signal.SIGINT), target.resume()))
+    with pytest.raises(KeyboardInterrupt):
+        late.start()
+        local.unregister()
+        late.join()
+    transfer.wait()
+    local.unregister()
+    assert not local.registered
 
 
 def test_a_signal_handler_may_close_the_engine_under_a_wait(engine, peer, target, local):

@@ -14,13 +14,15 @@ _LARGEST_CHUNK = 256 << 20
 class ManagedBuffers:
     def __init__(self, engine: moonwire.Engine) -> None:
         self._engine = engine
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._free: dict[int, list[int]] = defaultdict(list)
         self._cut_so_far: dict[int, int] = defaultdict(int)
         self._in_use: dict[int, int | moonwire.Allocation] = {}
         """By address: the size of a shared buffer, or the allocation of a large one."""
 
     def allocate(self, length: int) -> int:
+        if self._engine.closed:  # A forked child's free list is of memory that its parent shares.
+            raise moonwire.ClosedError("the engine belongs to the process before the fork")
         if length > _LARGEST_SHARED or length < 0:
             allocation = self._engine.allocate(length)
             self._in_use[allocation.address] = allocation

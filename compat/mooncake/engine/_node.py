@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import moonwire
 from mooncake.engine._managed_buffers import ManagedBuffers
+from mooncake.engine._values import as_text
 
 _PEERS_BEFORE_SWEEP = 1024
 
@@ -19,11 +20,9 @@ class _Peers(dict[str, moonwire.Peer]):
         self._sweep_at = _PEERS_BEFORE_SWEEP
 
     def __missing__(self, name: str) -> moonwire.Peer:
-        if not isinstance(name, str):
-            raise TypeError(f"a peer's name is a str, not {type(name).__name__}")
         if len(self) >= self._sweep_at:
             self._forget_the_dead()
-        opened = self._engine.open(name.lstrip("/"))
+        opened = self._engine.open(as_text(name).lstrip("/"))
         kept = self.setdefault(name, opened)
         if kept is not opened:
             opened.close()
@@ -41,13 +40,16 @@ class _Peers(dict[str, moonwire.Peer]):
 class Node:
     def __init__(self, name: str, metadata: str, protocol: str) -> None:
         self.engine = moonwire.Engine(
-            name, metadata=metadata, protocol=protocol, mooncake_rules=True
+            as_text(name),
+            metadata=as_text(metadata),
+            protocol=as_text(protocol),
+            mooncake_rules=True,
         )
         self.peers = _Peers(self.engine)
         self.buffers = ManagedBuffers(self.engine)
         self.batches: dict[int, moonwire.Transfer] = {}
         self._regions: dict[int, list[moonwire.Region]] = {}
-        self._regions_lock = threading.Lock()
+        self._regions_lock = threading.RLock()  # Finalizers unregister, at any moment.
 
     # Shared by all nodes, so that one engine's ids are refused by another.
     _batch_ids = itertools.count(1 << 32)
@@ -61,7 +63,9 @@ class Node:
         try:
             self.peers[name].probe()
         except moonwire.DisconnectedError:
-            self.engine.open(name).close()  # Opening it again is what lifts a disconnection.
+            self.engine.open(
+                self.peers[name].name
+            ).close()  # Opening it again is what lifts a disconnection.
 
     def register(self, addresses: Sequence[int], lengths: Sequence[int], location: str) -> None:
         if len(addresses) != len(lengths):
@@ -69,7 +73,7 @@ class Node:
                 f"there are {len(addresses)} addresses, but {len(lengths)} lengths"
             )
         spans = map(moonwire.Span, addresses, lengths)
-        self._remember(self.engine.register_many(spans, location=location))
+        self._remember(self.engine.register_many(spans, location=as_text(location)))
 
     def _remember(self, regions: Iterable[moonwire.Region]) -> None:
         with self._regions_lock:
@@ -81,12 +85,12 @@ class Node:
         regions, unknown = [], []
         with self._regions_lock:
             for address in addresses:
-                if address not in self._regions:
+                if stack := self._regions.get(address):
+                    regions.append(stack.pop())
+                else:
                     unknown.append(address)
-                    continue
-                regions.append(self._regions[address].pop())
-                if not self._regions[address]:
-                    del self._regions[address]
+                if not stack:
+                    self._regions.pop(address, None)
         try:
             self.engine.unregister_many(regions)
         finally:

@@ -11,7 +11,7 @@ from mooncake.engine._values import (
     InnerTransferEngine,
     TransferNotify,
     TransferOpcode,
-    decode,
+    as_text,
     encode,
 )
 
@@ -20,7 +20,7 @@ _logger = logging.getLogger("moonwire.mooncake")
 _Numbers: TypeAlias = Sequence[int]
 _READ, _WRITE = TransferOpcode.Read, TransferOpcode.Write
 _NO_BATCH = 0
-_FAILED, _TIMED_OUT, _NOT_REGISTERED, _BUSY, _UNKNOWN_PEER = -1, -2, -3, -4, -200
+_FAILED, _TIMED_OUT, _NOT_REGISTERED, _BUSY, _SOCKET, _UNKNOWN_PEER = -1, -2, -3, -4, -102, -200
 
 
 def _report(error: Exception, result: int = _FAILED) -> int:
@@ -64,8 +64,9 @@ class TransferEngine:
         device_name: str,
         metadata_type: str,
     ) -> int:
+        metadata_server = as_text(metadata_server)
         if metadata_server != "P2PHANDSHAKE" and "://" not in metadata_server:
-            metadata_server = f"{metadata_type}://{metadata_server}"
+            metadata_server = f"{as_text(metadata_type)}://{metadata_server}"
         return self.initialize(local_hostname, metadata_server, protocol, device_name)
 
     def get_rpc_port(self) -> int:
@@ -332,13 +333,15 @@ class TransferEngine:
         except moonwire.Error as error:
             _report(error)
             return []
-        return [TransferNotify(decode(each.label), decode(each.data)) for each in received]
+        return [TransferNotify(as_text(each.label), as_text(each.data)) for each in received]
 
     def send_probe(self, peer_server_name: str) -> int:
         try:
             self._node.probe(peer_server_name)
         except moonwire.ClosedError as error:
             return _report(error)
+        except moonwire.PeerError as error:
+            return _report(error, _SOCKET)
         except moonwire.Error as error:
             return _report(error, _UNKNOWN_PEER)
         return 0

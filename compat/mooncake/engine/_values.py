@@ -9,12 +9,15 @@ class TransferOpcode(IntEnum):
     Write = 1
 
 
-@dataclass
+@dataclass(eq=False)
 class TransferNotify:
     """Text. Bytes that are not UTF-8 arrive escaped as surrogates, as in file names."""
 
     name: str = ""
     msg: str = ""
+
+    def __setattr__(self, field: str, value: str | bytes) -> None:
+        super().__setattr__(field, as_text(value))
 
 
 class InnerTransferEngine:
@@ -27,5 +30,10 @@ def encode(text: str | bytes) -> bytes:
     return text.encode(errors="surrogateescape") if isinstance(text, str) else bytes(text)
 
 
-def decode(data: bytes) -> str:
-    return data.decode(errors="surrogateescape")
+def as_text(value: object) -> str:
+    """Mooncake takes bytes wherever it takes text."""
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="surrogateescape")
+    if not isinstance(value, str):
+        raise TypeError(f"expected str or bytes, not {type(value).__name__}")
+    return value
