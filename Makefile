@@ -28,7 +28,7 @@ all:
 	$(call build,$(BUILD),,all)
 
 demo:
-	@tools/packages install build
+	@tools/packages install build modules
 	$(call build,$(BUILD),,all)
 	@echo; echo "Ten prompts' KV caches, from one process to another over TCP:"
 	@$(DEMO) --protocol=tcp
@@ -36,20 +36,21 @@ demo:
 	@$(DEMO)
 
 test:
-	@tools/packages install build test
+	@tools/packages install build modules test
 	$(call test,$(BUILD),,--label-exclude downloads)
 
 test-downloads:
-	@tools/packages install build test
+	@tools/packages install build modules test
 	@tools/environment $(BUILD) torch
+	@tools/environment $(BUILD) mooncake
 	$(call test,$(BUILD),,--label-regex downloads)
 
 test-asan:
-	@tools/packages install build test sanitizers
+	@tools/packages install build modules test sanitizers
 	$(call test,$(BUILD)/asan,-DMOONWIRE_SANITIZE=address$(COMMA)undefined)
 
 test-tsan:
-	@tools/packages install build test sanitizers
+	@tools/packages install build modules test sanitizers
 	$(call test,$(BUILD)/tsan,-DMOONWIRE_SANITIZE=thread)
 
 test-all:
@@ -58,7 +59,7 @@ test-all:
 	done
 
 lint:
-	@tools/packages install build test lint
+	@tools/packages install build modules test lint
 	@tools/lint $(BUILD)
 
 format:
@@ -66,8 +67,8 @@ format:
 	@tools/lint $(BUILD) --fix
 
 bench:
-	@tools/packages install build bench
-	@bench/install-peers $(BUILD)/peers
+	@tools/packages install build modules bench
+	@bench/install-peers $(BUILD)
 	$(call build,$(BUILD),-DMOONWIRE_PYTHON=ON -DUCX_ROOT=$(abspath $(BUILD))/peers/ucx,bench_drivers)
 	@python3 bench/compare.py --build=$(BUILD) $(BENCH_FLAGS)
 

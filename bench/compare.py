@@ -93,7 +93,7 @@ def in_python(
 
 def tcp_contenders(build: Path) -> list[Contender]:
     raw, ucx = [build / "bin/bench_raw_tcp"], [build / "bin/bench_ucx"]
-    mooncake = [build / "peers/mooncake/bin/python", Path(__file__).parent / "python_driver.py"]
+    mooncake = [build / "env/mooncake/bin/python", Path(__file__).parent / "python_driver.py"]
     pooled = {"MC_TCP_ENABLE_CONNECTION_POOL": "1", "MC_TCP_SLICE_SIZE": "1048576"}
     over_tcp = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
     large_segments = {"UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "256k"}

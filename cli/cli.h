@@ -11,6 +11,7 @@ enum { EXIT_USAGE = 2 };
 int command_bench(int argc, char **argv);
 int command_info(int argc, char **argv);
 int command_list_transports(int argc, char **argv);
+int command_metadata_server(int argc, char **argv);
 int command_ping(int argc, char **argv);
 
 /* Prints one line on standard error. Returns false, for tail calls. */

@@ -34,15 +34,24 @@ static bool is_available(const json_t *transport)
     return json_is_true(json_object_get(transport, "available"));
 }
 
+static void print_availability(const json_t *list)
+{
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *item = json_array_get(list, i);
+        printf("  %-16s %s%s\n", text_of(item, "name"),
+               is_available(item) ? "available" : "unavailable: ", text_of(item, "reason"));
+    }
+}
+
 static void print_description(json_t *description)
 {
     size_t index = 0;
     json_t *item = NULL;
     printf("Moonwire %s, wire protocol %lld\n\nTransports\n", text_of(description, "version"),
            json_integer_value(json_object_get(description, "wire_version")));
-    json_array_foreach (json_object_get(description, "transports"), index, item)
-        printf("  %-10s %s%s\n", text_of(item, "name"),
-               is_available(item) ? "available" : "unavailable: ", text_of(item, "reason"));
+    print_availability(json_object_get(description, "transports"));
+    puts("\nModules");
+    print_availability(json_object_get(description, "modules"));
 
     puts("\nDevices");
     json_array_foreach (json_object_get(description, "devices"), index, item)

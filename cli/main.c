@@ -45,7 +45,8 @@ static int command_help(int argc, char **argv)
     puts("Usage: moonwire COMMAND [FLAGS]\n"
          "\n"
          "  bench               Move blocks or a trace's KV caches, verify them, report the speed\n"
-         "  ping HOST:PORT      Check that an engine answers, and how fast\n"
+         "  ping NAME           Check that an engine answers, and how fast\n"
+         "  metadata-server     Serve engines' records over HTTP\n"
          "  info                Show the transports, devices, settings and limits\n"
          "  --list-transports   Name the transports that work on this machine\n"
          "  --version           Show the version\n"
@@ -61,6 +62,8 @@ static const struct {
     {"bench", command_bench},
     {"info", command_info},
     {"ping", command_ping},
+    {"metadata-server", command_metadata_server},
+    {"metadata_server", command_metadata_server},
     {"--list-transports", command_list_transports},
     {"--list_transports", command_list_transports},
     {"--version", command_version},

@@ -12,6 +12,7 @@
 typedef struct ping_options {
     const char *peer;
     const char *protocol;
+    const char *metadata;
     int64_t count;
     double timeout;
     bool json;
@@ -84,11 +85,12 @@ int command_ping(int argc, char **argv)
         {"count", "Round trips to make", .number = &options.count, .least = 1, .most = 1000000},
         {"timeout", "Seconds to wait for each answer", .seconds = &options.timeout},
         {"protocol", "A transport to insist on", .text = &options.protocol},
+        {"metadata_server", "A store, in which the peer is a name", .text = &options.metadata},
         {"json", "Print one JSON object", .toggle = &options.json},
         {0},
     };
     const command_line command = {.name = "ping",
-                                  .summary = "Usage: moonwire ping HOST:PORT [FLAGS]\n"
+                                  .summary = "Usage: moonwire ping HOST:PORT|NAME [FLAGS]\n"
                                              "Checks that an engine answers, and how fast.",
                                   .flags = flags,
                                   .operand = &options.peer};
@@ -105,7 +107,8 @@ int command_ping(int argc, char **argv)
              options.timeout < 0.01 ? 0.01 : options.timeout);
     const char *const settings[] = {timeout, NULL};
     mw_engine engine = 0;
-    if (mw_engine_create(&MW_ENGINE_OPTIONS(.protocol = options.protocol, .settings = settings),
+    if (mw_engine_create(&MW_ENGINE_OPTIONS(.protocol = options.protocol,
+                                            .metadata = options.metadata, .settings = settings),
                          &engine) != MW_OK) {
         report_error("%s", mw_last_error());
         return EXIT_FAILURE;

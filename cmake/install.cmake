@@ -4,6 +4,8 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/moonwire)
 install(TARGETS moonwire transfer_engine EXPORT moonwire)
 install(FILES compat/transfer_engine/transfer_engine_c.h TYPE INCLUDE)
 install(TARGETS moonwire_command)
+get_property(modules GLOBAL PROPERTY moonwire_modules)
+install(TARGETS ${modules} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/moonwire)
 install(DIRECTORY include/moonwire TYPE INCLUDE)
 install(EXPORT moonwire NAMESPACE moonwire:: FILE moonwire-config.cmake
         DESTINATION ${package_folder})

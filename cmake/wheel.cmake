@@ -1,4 +1,4 @@
-# What goes into the Python package: the library, the command, and Jansson.
+# What goes into the Python package: the library, its modules, the command, and Jansson.
 
 # The copy gets a name of its own. Else the process's first Jansson would serve everybody in it,
 # and distributions give its symbols different versions.
@@ -31,3 +31,8 @@ install(FILES ${jansson} DESTINATION moonwire/lib)
 install(TARGETS moonwire LIBRARY DESTINATION moonwire/lib NAMELINK_SKIP)
 install(TARGETS moonwire_command RUNTIME DESTINATION moonwire/bin)
 install(TARGETS moonwire_native LIBRARY DESTINATION moonwire)
+
+# Their own libraries stay the system's, which keeps them patched.
+get_property(modules GLOBAL PROPERTY moonwire_modules)
+set_property(TARGET ${modules} PROPERTY INSTALL_RPATH "$ORIGIN/..")
+install(TARGETS ${modules} LIBRARY DESTINATION moonwire/lib/moonwire)

@@ -1,8 +1,11 @@
-file(GLOB core_sources CONFIGURE_DEPENDS base/*.c engine/*.c transport/*.c)
+file(GLOB core_sources CONFIGURE_DEPENDS base/*.c engine/*.c engine/*/*.c transport/*.c
+     metadata/*.c)
+list(FILTER core_sources EXCLUDE REGEX "metadata/web\\.c$") # Only modules may need libcurl.
 add_library(moonwire_core OBJECT ${core_sources})
 target_include_directories(moonwire_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_compile_options(moonwire_core PRIVATE -fno-semantic-interposition)
-target_link_libraries(moonwire_core PUBLIC PkgConfig::JANSSON Threads::Threads)
+target_link_libraries(moonwire_core PUBLIC PkgConfig::JANSSON Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(moonwire_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
 
 # Called from KIND/NAME/CMakeLists.txt, whose sources define the table mw_KIND_NAME.
 function(moonwire_builtin kind name)
@@ -27,6 +30,7 @@ foreach(kind transport device)
   string(APPEND builtins "const mw_${kind}_ops *const mw_builtin_${kind}s[] = {${pointers}0};\n")
 endforeach()
 file(CONFIGURE OUTPUT builtins.c CONTENT "${builtins}")
+include(${PROJECT_SOURCE_DIR}/cmake/modules.cmake)
 
 # Apart from the core, so that a test can link the core with tables of its own.
 add_library(moonwire_builtins OBJECT ${CMAKE_CURRENT_BINARY_DIR}/builtins.c)

@@ -30,12 +30,23 @@ moonwire_test(engine test_engine)
 
 test_program(conformance moonwire)
 get_property(transports GLOBAL PROPERTY moonwire_transports)
+list(REMOVE_ITEM transports mooncake) # Two of our engines never choose it.
 foreach(transport ${transports})
   moonwire_test(conformance.${transport} test_conformance ${transport})
 endforeach()
 
 foreach(circumstance allocated seccomp other-user)
   moonwire_test(conformance.shm.${circumstance} test_conformance shm ${circumstance})
+endforeach()
+
+moonwire_test(conformance.tcp.guarded ${CMAKE_COMMAND} -E env MOONWIRE_SECRET=conformance
+              MOONWIRE_TCP_CHECKSUM=on $<TARGET_FILE:test_conformance> tcp)
+
+test_program(stores moonwire)
+foreach(store etcd redis http http-with-secret plain-http)
+  moonwire_test(stores.${store} ${CMAKE_COMMAND} -E env MOONWIRE_COMMAND=$<TARGET_FILE:moonwire_command>
+                ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/support/stores.py ${store}
+                $<TARGET_FILE:test_stores>)
 endforeach()
 
 test_program(same_host moonwire)
@@ -61,7 +72,8 @@ foreach(name ${python_tests})
                 -B ${CMAKE_CURRENT_SOURCE_DIR}/cli/test_${name}.py -v)
 endforeach()
 
-set(pytest_variables PYTHONPATH=${PROJECT_BINARY_DIR}/python PYTHONDONTWRITEBYTECODE=1)
+set(pytest_variables PYTHONPATH=${PROJECT_BINARY_DIR}/python PYTHONDONTWRITEBYTECODE=1
+                     MOONCAKE_PYTHON=${MOONWIRE_TEST_ENVS}/mooncake/bin/python)
 if(MOONWIRE_SANITIZE MATCHES address)
   execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libasan.so
                   OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
@@ -69,8 +81,9 @@ if(MOONWIRE_SANITIZE MATCHES address)
   list(APPEND pytest_variables LD_PRELOAD=${runtime} ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc)
 endif()
 
+# Further arguments are a command to run it under.
 function(pytest_folder folder environment)
-  moonwire_test(${folder} ${CMAKE_COMMAND} -E env ${pytest_variables}
+  moonwire_test(${folder} ${CMAKE_COMMAND} -E env ${pytest_variables} ${ARGN}
                 ${MOONWIRE_TEST_ENVS}/${environment}/bin/python -m pytest -v
                 ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
 endfunction()
@@ -78,9 +91,11 @@ endfunction()
 if(NOT MOONWIRE_SANITIZE MATCHES thread)
   pytest_folder(python test)
   pytest_folder(drop_in test)
+  pytest_folder(cluster test)
 endif()
 if(NOT MOONWIRE_SANITIZE)
   pytest_folder(with_torch torch)
   pytest_folder(wheel test)
-  set_tests_properties(with_torch wheel PROPERTIES LABELS downloads)
+  pytest_folder(with_mooncake test ${CMAKE_CURRENT_SOURCE_DIR}/tools/with-private-network)
+  set_tests_properties(with_torch wheel with_mooncake PROPERTIES LABELS downloads)
 endif()

@@ -67,7 +67,6 @@ bool parse_bench_options(int argc, char **argv, bench_options *options, int *exi
 {
     *options = (bench_options){
         .metadata_server = "P2PHANDSHAKE",
-        .local_server_name = "127.0.0.1",
         .operation = "read",
         .protocol = "auto",
         .memory = "cpu",
@@ -87,8 +86,9 @@ bool parse_bench_options(int argc, char **argv, bench_options *options, int *exi
     const flag flags[] = {
         {"mode", "target or initiator; with neither, both run on loopback", .text = &o->mode,
          .choices = "target|initiator"},
-        {"local_server_name", "Where to listen: HOST or HOST:PORT", .text = &o->local_server_name},
-        {"segment_id", "The target's HOST:PORT", .text = &o->segment_id},
+        {"local_server_name", "Where to listen, by default 127.0.0.1; with a store, any name",
+         .text = &o->local_server_name},
+        {"segment_id", "The target's HOST:PORT, or its name in the store", .text = &o->segment_id},
         {"metadata_server", "How peers are found", .text = &o->metadata_server},
         {"protocol", "A transport, or auto", .text = &o->protocol},
         {"operation", "read or write", .text = &o->operation, .choices = "read|write"},

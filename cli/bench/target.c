@@ -107,7 +107,7 @@ bool run_target(const bench_options *options)
 static bool run_own_target(const bench_options *options, int lifeline)
 {
     target_state target;
-    bool served = start(&target, options, "127.0.0.1") &&
+    bool served = start(&target, options, NULL) &&
                   send(lifeline, target.info.name, MW_NAME_SIZE, MSG_NOSIGNAL) == MW_NAME_SIZE &&
                   serve_until_readable(&target, lifeline);
     node_stop(&target.end);

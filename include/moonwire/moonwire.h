@@ -60,6 +60,10 @@ const char *mw_version(void);
  * engine created now would have. Free it with mw_free(). */
 mw_status mw_describe(char **json);
 
+/* The text that the environment gives a setting, by any of its variables. NULL if there is none,
+ * or it is a secret. */
+const char *mw_setting_in_environment(const char *name);
+
 /* Frees what the library allocated for the caller. NULL is allowed. */
 void mw_free(void *memory);
 
@@ -76,16 +80,19 @@ void mw_log_line(mw_log_level level, const char *message);
 /* ---- Engines -------------------------------------------------------------------------------- */
 
 /* Reads the options as Mooncake would, for adapters to its interfaces: the port in `name` is
- * ignored and its host need not be this machine's, `protocol` is a wish, and transfers may use
- * local memory that is not registered. */
+ * ignored and its host need not be this machine's, `protocol` and locations are wishes, memory that
+ * cannot be written is registered read-only, and local memory need not be registered at all. */
 #define MW_MOONCAKE_RULES UINT64_C(1)
 
 typedef struct mw_engine_options {
     size_t size;
     /* Where to listen: "host", "host:port" or "[v6]:port". With no port, or port 0, the system
-     * chooses one. "0.0.0.0" and "[::]" listen everywhere. NULL means "127.0.0.1". */
+     * chooses one. "0.0.0.0" and "[::]" listen everywhere. NULL means "127.0.0.1".
+     * With a store it is what peers open, and may be any printable text. Unless it is an address
+     * of this machine, the engine then listens everywhere. */
     const char *name;
-    /* How peers are found. NULL means "P2PHANDSHAKE": by their "host:port", with no server. */
+    /* How peers are found: through a store, such as "etcd://host:2379", "redis://host" or
+     * "http://host:8080/metadata". NULL means "P2PHANDSHAKE": by "host:port", with no server. */
     const char *metadata;
     /* A transport to insist on, such as "tcp". NULL means "auto": the best that both ends have. */
     const char *protocol;
@@ -97,7 +104,8 @@ typedef struct mw_engine_options {
 #define MW_ENGINE_OPTIONS(...) ((mw_engine_options){.size = sizeof(mw_engine_options), __VA_ARGS__})
 
 /* Starts an engine, which listens and serves peers from then on. `options` may be NULL.
- * MW_ERR_ADDRESS: the name does not resolve, is not this machine's, or its port is taken. */
+ * MW_ERR_ADDRESS: the name does not resolve, is not this machine's, or its port is taken.
+ * MW_ERR_CONFLICT: a live engine has the name in the store. MW_ERR_METADATA: the store is down. */
 mw_status mw_engine_create(const mw_engine_options *options, mw_engine *engine);
 
 /* Cancels all transfers, ends calls that other threads are blocked in, and frees the engine with
@@ -109,6 +117,7 @@ typedef struct mw_engine_info {
     char name[MW_NAME_SIZE]; /* what peers pass to mw_peer_open() */
     uint64_t incarnation;    /* random, and different for every engine ever created */
     uint16_t port;
+    uint16_t metrics_port; /* 0 unless the metrics setting is given */
 } mw_engine_info;
 
 #define MW_ENGINE_INFO ((mw_engine_info){.size = sizeof(mw_engine_info)})
@@ -169,7 +178,8 @@ mw_status mw_unregister_batch(mw_engine engine, const mw_region *regions, size_t
 
 /* ---- Peers ---------------------------------------------------------------------------------- */
 
-/* Connects to the engine at "host:port", blocking for at most the connect_timeout setting.
+/* Connects to the engine at "host:port", or with that name in the store, which may be a Mooncake
+ * node. It blocks for at most the connect_timeout setting.
  * Opening a name again gives the same handle and needs a close of its own. The handle outlives
  * broken connections and restarts of the peer: the next request reconnects. */
 mw_status mw_peer_open(mw_engine engine, const char *name, mw_peer *peer);
@@ -184,7 +194,8 @@ mw_status mw_peer_probe(mw_engine engine, mw_peer peer, int64_t timeout_ms);
  * need not be open or responsive. After MW_OK nothing that it sent can land here, and its further
  * requests fail with MW_ERR_DISCONNECTED until it opens this engine again. Our transfers to it end
  * with the same status; our handle stays valid.
- * MW_ERR_NOT_FOUND: no such peer is known. MW_ERR_BUSY: the time ran out; call again. */
+ * MW_ERR_NOT_FOUND: no such peer is known. MW_ERR_BUSY: the time ran out; call again.
+ * MW_ERR_UNSUPPORTED: it is a Mooncake node, whose connections do not say whose they are. */
 mw_status mw_disconnect(mw_engine engine, const char *name, int64_t timeout_ms);
 
 typedef struct mw_peer_info {

@@ -29,7 +29,11 @@ extern "C" {
     X(MW_ERR_PROTOCOL, -17, "the peer broke the protocol")                                         \
     X(MW_ERR_QUEUE_FULL, -18, "the peer's notification queue is full")                             \
     X(MW_ERR_TIMEOUT, -19, "the time limit passed")                                                \
-    X(MW_ERR_CANCELLED, -20, "cancelled")
+    X(MW_ERR_CANCELLED, -20, "cancelled")                                                          \
+    X(MW_ERR_DENIED, -21, "the secret or the password was not accepted")                           \
+    X(MW_ERR_CHECKSUM, -22, "the data was damaged on its way")                                     \
+    X(MW_ERR_CONFLICT, -23, "the name is taken, or the condition does not hold")                   \
+    X(MW_ERR_METADATA, -24, "the metadata store failed")
 
 /* Negative values are errors. */
 typedef enum mw_status {

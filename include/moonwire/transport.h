@@ -57,6 +57,16 @@ typedef struct mw_waiter {
     int64_t deadline_ns;
 } mw_waiter;
 
+/* What a Mooncake node has published. It does not judge requests as our own peers do. */
+typedef struct mw_published {
+    size_t size;
+    const void *data_address;  /* a struct sockaddr, valid during the call */
+    uint32_t version;          /* of its data protocol */
+    mw_remote_region *regions; /* in order of address; the transport's to free() */
+    size_t region_count;
+    int64_t asked_at_ns; /* it has all that was registered before then */
+} mw_published;
+
 /* What the engine does for a transport. Any thread may call these, and none blocks.
  * Times are CLOCK_MONOTONIC, in nanoseconds. */
 typedef struct mw_transport_host {
@@ -96,6 +106,12 @@ typedef struct mw_transport_host {
                       int8_t *verdicts);
     /* Reports a request as served, for the counters and for those who wait for a write. */
     void (*count)(mw_visit *visit, mw_op op, uint64_t bytes, uint32_t spans, uint32_t refused);
+
+    /* Asks for a Mooncake node's regions again. `learn` or `reset` will follow. */
+    void (*relearn)(mw_route *route);
+    /* Replaces up to 32 bytes with a hash of them under the shared secret, if there is one, so that
+     * what was sent in the clear gives both ends something private. False: out of memory. */
+    bool (*derive)(const mw_core *core, void *bytes, size_t count);
 } mw_transport_host;
 
 typedef struct mw_transport_ops {
@@ -167,6 +183,13 @@ typedef struct mw_transport_ops {
     /* Any thread. For a transport with several methods: fills in `method`, `carries`, `in_use` and
      * `reason` (static strings) for each, best first, and returns how many. */
     size_t (*methods)(void *link, mw_path paths[MW_MAX_METHODS]);
+
+    /* For transports that can talk to Mooncake's nodes. One without `adopt` is for them alone. */
+
+    /* The protocol that it serves, as their descriptors name it. */
+    const char *mooncake_protocol;
+    /* Control thread. Comes before the link is used, and after each `relearn`. */
+    void (*learn)(void *link, const mw_published *published);
 } mw_transport_ops;
 
 #ifdef __cplusplus

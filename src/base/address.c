@@ -9,6 +9,7 @@
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define DIGITS "0123456789"
 #define HOST_CHARACTERS DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-_:%"
@@ -149,6 +150,18 @@ bool mw_address_is_loopback(const mw_address *address)
     const struct in6_addr *v6 = &address->v6.sin6_addr;
     return IN6_IS_ADDR_LOOPBACK(v6) ||
            (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == IN_LOOPBACKNET);
+}
+
+bool mw_address_is_ours(const mw_address *address)
+{
+    mw_address any_port = *address;
+    mw_address_set_port(&any_port, 0);
+    int fd = socket(address->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return errno != EAFNOSUPPORT; /* Whoever needs a socket next reports the real problem. */
+    bool ours = bind(fd, &any_port.any, mw_address_size(address)) == 0;
+    close(fd);
+    return ours;
 }
 
 bool mw_address_same_host(const mw_address *a, const mw_address *b)

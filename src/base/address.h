@@ -42,6 +42,7 @@ uint16_t mw_address_port(const mw_address *address);
 void mw_address_set_port(mw_address *address, uint16_t port);
 bool mw_address_is_wildcard(const mw_address *address);
 bool mw_address_is_loopback(const mw_address *address);
+bool mw_address_is_ours(const mw_address *address); /* or a wildcard */
 bool mw_address_same_host(const mw_address *a, const mw_address *b);
 void mw_address_host(const mw_address *address, char host[MW_HOST_SIZE]);
 

@@ -68,6 +68,40 @@ const mw_setting mw_setting_table[] = {
                     "the system's)."),
     SETTING(advertise_host, "ADVERTISE_HOST", "MC_TCP_BIND_ADDRESS", TEXT, .fallback = "",
             .help = "The host that an engine with a wildcard name gives out as its own."),
+    SETTING(tcp_checksum, "TCP_CHECKSUM", NULL, FLAG, .fallback = "off",
+            .help = "Check the transfers and notifications that this engine starts over TCP."),
+    SETTING(secret, "SECRET", NULL, SECRET, .fallback = "",
+            .help = "A secret that peers and our metadata server must share."),
+    SETTING(secret_file, "SECRET_FILE", NULL, TEXT, .fallback = "",
+            .help = "A file that holds the secret."),
+    SETTING(metrics, "METRICS", NULL, TEXT, .fallback = "",
+            .help = "The host:port of a Prometheus endpoint. If the port is taken, the next free "
+                    "one of 64 is used."),
+    SETTING(metadata_timeout, "METADATA_TIMEOUT", NULL, DURATION, .fallback = "3s", .least = "10ms",
+            .most = "3600s", .help = "How long a metadata store may take to answer."),
+    SETTING(record_lifetime, "RECORD_LIFETIME", NULL, DURATION, .fallback = "15s", .least = "300ms",
+            .most = "86400s", .help = "How long an engine's records in a store outlive it."),
+    SETTING(cluster_id, "CLUSTER_ID", "MC_METADATA_CLUSTER_ID", TEXT, .fallback = "",
+            .help = "Keeps apart clusters that share a store."),
+    SETTING(metadata_ca_file, "METADATA_CA_FILE", NULL, TEXT, .fallback = "",
+            .help = "The certificates to trust for https, in place of the system's."),
+    SETTING(etcd_user, "ETCD_USER", NULL, TEXT, .fallback = "", .help = "Unless the URL has one."),
+    SETTING(etcd_password, "ETCD_PASSWORD", NULL, SECRET, .fallback = "",
+            .help = "Unless the URL has one."),
+    SETTING(redis_user, "REDIS_USER", "MC_REDIS_USERNAME", TEXT, .fallback = "",
+            .help = "Unless the URL has one."),
+    SETTING(redis_password, "REDIS_PASSWORD", "MC_REDIS_PASSWORD", SECRET, .fallback = "",
+            .help = "Unless the URL has one."),
+    SETTING(redis_database, "REDIS_DATABASE", "MC_REDIS_DB_INDEX", COUNT, .fallback = "0",
+            .least = "0", .most = "65535", .help = "Unless the URL has one."),
+    SETTING(mooncake_peers, "MOONCAKE_PEERS", NULL, FLAG, .fallback = "on",
+            .help = "Speak Mooncake's protocols with its nodes. A secret turns this off."),
+    SETTING(mooncake_tcp_version, "MOONCAKE_TCP_VERSION", "MC_TCP_PROTO", COUNT, .fallback = "2",
+            .least = "1", .most = "2",
+            .help = "The newest version of Mooncake's TCP protocol for our requests to use."),
+    SETTING(mooncake_named_port, "MOONCAKE_NAMED_PORT", "MC_LEGACY_RPC_PORT_BINDING", FLAG,
+            .fallback = "off",
+            .help = "Behind Mooncake's interfaces and with a store, listen on the name's port."),
 };
 
 const size_t mw_setting_count = MW_COUNT_OF(mw_setting_table);
@@ -85,13 +119,10 @@ static const keyword time_units[] = {
     {"", MW_SECOND}, {"s", MW_SECOND}, {"ms", MW_MILLISECOND}, {"us", MW_MICROSECOND}, {0}};
 static const keyword flag_words[] = {{"1", 1},   {"on", 1},    {"true", 1}, {"yes", 1}, {"0", 0},
                                      {"off", 0}, {"false", 0}, {"no", 0},   {0}};
-static const keyword level_words[] = {{"error", MW_LOG_ERROR},
-                                      {"warning", MW_LOG_WARNING},
-                                      {"warn", MW_LOG_WARNING},
-                                      {"info", MW_LOG_INFO},
-                                      {"debug", MW_LOG_DEBUG},
-                                      {"trace", MW_LOG_DEBUG},
-                                      {0}};
+static const keyword level_words[] = {
+    {"error", MW_LOG_ERROR},     {"fatal", MW_LOG_ERROR},  {"off", MW_LOG_ERROR},
+    {"warning", MW_LOG_WARNING}, {"warn", MW_LOG_WARNING}, {"info", MW_LOG_INFO},
+    {"debug", MW_LOG_DEBUG},     {"trace", MW_LOG_DEBUG},  {0}};
 
 static bool parse_keyword(const keyword *words, const char *text, int64_t *value)
 {
@@ -166,6 +197,7 @@ static mw_status apply(mw_settings *settings, const mw_setting *setting, const c
     case MW_SETTING_LEVEL:
         return parse_choice(level_words, "error, warning, info or debug", source, text, field);
     case MW_SETTING_TEXT:
+    case MW_SETTING_SECRET:
         break;
     }
     if (strlen(text) >= MW_SETTING_TEXT_SIZE)
@@ -209,30 +241,58 @@ const char *mw_setting_from_environment(const mw_setting *setting, const char **
     return setting->fallback;
 }
 
+const char *mw_setting_in_environment(const char *name)
+{
+    const mw_setting *setting = name ? find_setting(name, strlen(name)) : NULL;
+    if (!setting || setting->type == MW_SETTING_SECRET)
+        return NULL;
+    const char *source = NULL;
+    const char *text = mw_setting_from_environment(setting, &source);
+    return strcmp(source, "default") == 0 ? NULL : text;
+}
+
+static bool is_text(const mw_setting *setting)
+{
+    return setting->type == MW_SETTING_TEXT || setting->type == MW_SETTING_SECRET;
+}
+
 static mw_status apply_override(mw_settings *settings, const char *assignment)
 {
     size_t name_length = strcspn(assignment, "=");
     const mw_setting *setting = find_setting(assignment, name_length);
     if (!setting || assignment[name_length] != '=')
         return mw_fail(MW_ERR_INVALID,
-                       "bad setting \"%.80s\": expected name=value, with a name that "
+                       "bad setting \"%.*s\": expected name=value, with a name that "
                        "`moonwire info` lists",
-                       assignment);
+                       (int)MW_MIN(strcspn(assignment, "=: "), 40), assignment); /* never a value */
     return apply(settings, setting, setting->name, assignment + name_length + 1);
+}
+
+/* Mooncake starts whatever its variables hold, so scripts that work with it must work with us. */
+static mw_status make_do(mw_settings *settings, const mw_setting *setting, const char *text)
+{
+    static atomic_flag warned[MW_COUNT_OF(mw_setting_table)];
+    int64_t value = 0;
+    int64_t least = 0;
+    const keyword *units = setting->type == MW_SETTING_DURATION ? time_units : no_unit;
+    bool too_large = setting->most && parse_quantity(units, text, &value) &&
+                     parse_quantity(units, setting->least, &least) && value > least;
+    const char *instead = too_large ? setting->most : setting->fallback;
+    if (!atomic_flag_test_and_set(&warned[setting - mw_setting_table]))
+        mw_log(MW_LOG_WARNING, MW_LOG_WARNING, "%s; using %s", mw_last_error(), instead);
+    return apply(settings, setting, setting->alias, instead);
 }
 
 mw_status mw_settings_load(mw_settings *settings, const char *const *overrides)
 {
-    /* Ignoring a secret would leave open an engine that its owner believes closed. */
-    if (read_variable(PREFIX "SECRET") || read_variable(PREFIX "SECRET_FILE"))
-        return mw_fail(MW_ERR_UNSUPPORTED,
-                       "a secret is set, but this version cannot authenticate "
-                       "peers; unset " PREFIX "SECRET and " PREFIX "SECRET_FILE");
     mw_status status = MW_OK;
     for (size_t i = 0; i < mw_setting_count && status == MW_OK; i++) {
         const char *source = NULL;
-        const char *text = mw_setting_from_environment(&mw_setting_table[i], &source);
-        status = apply(settings, &mw_setting_table[i], source, text);
+        const mw_setting *setting = &mw_setting_table[i];
+        const char *text = mw_setting_from_environment(setting, &source);
+        status = apply(settings, setting, source, text);
+        if (status != MW_OK && source == setting->alias && !is_text(setting))
+            status = make_do(settings, setting, text);
     }
     for (; overrides && *overrides && status == MW_OK; overrides++)
         status = apply_override(settings, *overrides);
@@ -296,7 +356,7 @@ void mw_settings_warn_of_typos(const mw_settings *settings)
 int64_t mw_settings_number(const mw_settings *settings, const char *name)
 {
     const mw_setting *setting = find_setting(name, strlen(name));
-    if (!setting || setting->type == MW_SETTING_TEXT)
+    if (!setting || is_text(setting))
         return 0;
     return *(const int64_t *)((const char *)settings + setting->offset);
 }
@@ -304,7 +364,7 @@ int64_t mw_settings_number(const mw_settings *settings, const char *name)
 const char *mw_settings_text(const mw_settings *settings, const char *name)
 {
     const mw_setting *setting = find_setting(name, strlen(name));
-    if (!setting || setting->type != MW_SETTING_TEXT)
+    if (!setting || !is_text(setting))
         return "";
     return (const char *)settings + setting->offset;
 }

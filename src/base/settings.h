@@ -28,8 +28,24 @@ typedef struct mw_settings {
     int64_t tcp_threads;
     int64_t tcp_connections;
     int64_t tcp_frame_size;
+    int64_t tcp_checksum;
+    int64_t metadata_timeout;
+    int64_t record_lifetime;
+    int64_t redis_database;
+    int64_t mooncake_peers;
+    int64_t mooncake_tcp_version;
+    int64_t mooncake_named_port;
     char tcp_congestion[MW_SETTING_TEXT_SIZE];
     char advertise_host[MW_SETTING_TEXT_SIZE];
+    char secret[MW_SETTING_TEXT_SIZE];
+    char secret_file[MW_SETTING_TEXT_SIZE];
+    char metrics[MW_SETTING_TEXT_SIZE];
+    char cluster_id[MW_SETTING_TEXT_SIZE];
+    char metadata_ca_file[MW_SETTING_TEXT_SIZE];
+    char etcd_user[MW_SETTING_TEXT_SIZE];
+    char etcd_password[MW_SETTING_TEXT_SIZE];
+    char redis_user[MW_SETTING_TEXT_SIZE];
+    char redis_password[MW_SETTING_TEXT_SIZE];
 } mw_settings;
 
 typedef enum mw_setting_type {
@@ -39,6 +55,7 @@ typedef enum mw_setting_type {
     MW_SETTING_FLAG,
     MW_SETTING_LEVEL,
     MW_SETTING_TEXT,
+    MW_SETTING_SECRET, /* text that is never shown */
 } mw_setting_type;
 
 typedef struct mw_setting {

@@ -1,7 +1,7 @@
 /* Structs that start with their own size, and so can differ between the caller's version of the
  * header and ours. `first_size` is the struct's size in the first version that had it. */
-#ifndef MW_ENGINE_SIZED_H
-#define MW_ENGINE_SIZED_H
+#ifndef MW_BASE_SIZED_H
+#define MW_BASE_SIZED_H
 
 #include "base/error.h"
 

@@ -13,7 +13,7 @@
 
 enum { IN_PROCESS = FUTEX_PRIVATE_FLAG, ACROSS_PROCESSES = 0 };
 
-mw_status mw_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
+sigset_t mw_block_signals(void)
 {
     sigset_t all;
     sigset_t original;
@@ -22,6 +22,12 @@ mw_status mw_thread_start(pthread_t *thread, const char *name, void *(*run)(void
     sigdelset(&all, SIGSEGV);
     sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &original);
+    return original;
+}
+
+mw_status mw_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
+{
+    sigset_t original = mw_block_signals();
     int error = pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &original, NULL);
     if (error != 0)

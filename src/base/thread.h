@@ -5,9 +5,13 @@
 #include <moonwire/status.h>
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
+
+/* Blocks this thread's signals, for the threads that it starts. Returns the mask to restore. */
+sigset_t mw_block_signals(void);
 
 /* Starts a thread with all signals blocked, so that the program's handlers never run on it. */
 mw_status mw_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),

@@ -245,6 +245,8 @@ static const char *cause_of(const mw_batch *batch, mw_status status)
     case MW_ERR_QUEUE_FULL:
         return "its notification queue is full; it must take some, or raise max_notifications or "
                "notification_memory";
+    case MW_ERR_CHECKSUM:
+        return "it was damaged on its way, and was dropped; check the network, and send it again";
     case MW_ERR_NO_MEMORY:
         return "the peer is out of memory";
     default:

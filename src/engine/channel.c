@@ -1,5 +1,6 @@
 #include "engine/channel.h"
 
+#include "base/bytes.h"
 #include "base/error.h"
 #include "base/socket.h"
 
@@ -46,6 +47,8 @@ static void flush(mw_channel *channel)
     if (channel->out_sent == out->used) {
         channel->out_sent = 0;
         empty(out);
+        if (channel->frame_sent && channel->dialect == MW_DIALECT_MOONCAKE)
+            shutdown(channel->watch.fd, SHUT_WR); /* as Mooncake does after its reply */
     }
     /* After an error, asking for every event gets us called to report it. */
     uint32_t events = EPOLLIN | EPOLLOUT;
@@ -54,6 +57,21 @@ static void flush(mw_channel *channel)
     else if (channel->handler->lockstep && channel->send_error == 0)
         events = EPOLLOUT;
     mw_loop_rewatch(channel->loop, &channel->watch, events);
+}
+
+static void send_bytes(mw_channel *channel, const uint8_t *head, size_t head_bytes,
+                       const void *rest, size_t rest_bytes)
+{
+    mw_buffer *out = &channel->out;
+    if (reserve(out, out->used + head_bytes + rest_bytes)) {
+        memcpy(out->bytes + out->used, head, head_bytes);
+        if (rest_bytes > 0)
+            memcpy(out->bytes + out->used + head_bytes, rest, rest_bytes);
+        out->used += head_bytes + rest_bytes;
+    } else {
+        channel->send_error = ENOMEM;
+    }
+    flush(channel);
 }
 
 void mw_channel_send(mw_channel *channel, const mw_message *message)
@@ -66,17 +84,36 @@ void mw_channel_send(mw_channel *channel, const mw_message *message)
         head_bytes = MW_PREAMBLE_BYTES;
     }
     head_bytes += mw_message_encode(message, head + head_bytes);
+    send_bytes(channel, head, head_bytes, message->payload, message->payload_bytes);
+}
 
-    mw_buffer *out = &channel->out;
-    if (reserve(out, out->used + head_bytes + message->payload_bytes)) {
-        memcpy(out->bytes + out->used, head, head_bytes);
-        if (message->payload_bytes > 0)
-            memcpy(out->bytes + out->used + head_bytes, message->payload, message->payload_bytes);
-        out->used += head_bytes + message->payload_bytes;
-    } else {
-        channel->send_error = ENOMEM;
+void mw_channel_greet(mw_channel *channel, const mw_secret *secret, const mw_message *greeting)
+{
+    mw_message first = *greeting;
+    channel->trust = (mw_trust){.secret = secret, .is_caller = true};
+    if (secret) {
+        channel->greeting = malloc(sizeof *greeting);
+        if (channel->greeting && mw_trust_challenge(&channel->trust, &first) == MW_OK)
+            *channel->greeting = *greeting;
+        else
+            channel->send_error = ENOMEM; /* so nothing goes out */
     }
-    flush(channel);
+    mw_channel_send(channel, &first);
+}
+
+void mw_channel_refuse(mw_channel *channel, mw_status status, const char *reason)
+{
+    mw_message refusal = {.type = MW_MESSAGE_REFUSAL, .status = status};
+    mw_copy_text(refusal.text, sizeof refusal.text, reason);
+    mw_channel_send(channel, &refusal);
+}
+
+void mw_channel_send_frame(mw_channel *channel, mw_frame_type type, const char *json)
+{
+    uint8_t head[MW_FRAME_HEAD_BYTES];
+    channel->frame_sent = true;
+    channel->frame_type = type;
+    send_bytes(channel, head, mw_frame_head_encode(type, strlen(json), head), json, strlen(json));
 }
 
 static mw_status socket_failure(int error)
@@ -95,6 +132,7 @@ static mw_status fill(mw_channel *channel, size_t bytes)
     if (!reserve(in, bytes))
         return socket_failure(ENOMEM);
     ssize_t received = recv(channel->watch.fd, in->bytes + in->used, bytes - in->used, 0);
+    channel->closed_by_peer = received == 0;
     if (received == 0)
         return mw_fail(MW_ERR_UNREACHABLE, "the connection was closed");
     if (received < 0)
@@ -110,11 +148,17 @@ static mw_status receive_preamble(mw_channel *channel)
     if (status != MW_OK)
         return status;
     mw_dialect dialect = mw_preamble_dialect(channel->in.bytes);
-    if (dialect == MW_DIALECT_MOONCAKE)
-        return mw_fail(MW_ERR_PROTOCOL, "it speaks Mooncake's protocol, which this version lacks");
-    if (dialect != MW_DIALECT_MOONWIRE)
+    uint32_t length = mw_load32(channel->in.bytes);
+    if (dialect == MW_DIALECT_MOONCAKE && !channel->handler->frame)
+        return mw_fail(MW_ERR_PROTOCOL, "it speaks Mooncake's protocol, which is turned off");
+    if (dialect == MW_DIALECT_MOONCAKE &&
+        (length == 0 || length > channel->handler->max_frame_bytes))
+        return mw_fail(MW_ERR_PROTOCOL, "it sent a handshake of %u bytes", length);
+    if (dialect != MW_DIALECT_MOONCAKE &&
+        (dialect != MW_DIALECT_MOONWIRE || !channel->handler->message))
         return mw_fail(MW_ERR_PROTOCOL, "it is not a Moonwire engine");
-    channel->preamble_received = true;
+    channel->dialect = dialect;
+    channel->frame_bytes = length;
     channel->in.used = 0;
     return MW_OK;
 }
@@ -131,7 +175,9 @@ static void pulse_if_due(mw_channel *channel)
 
 static mw_status receive_message(mw_channel *channel, mw_message *message)
 {
-    mw_status status = channel->preamble_received ? MW_OK : receive_preamble(channel);
+    mw_status status = channel->dialect != MW_DIALECT_OTHER ? MW_OK : receive_preamble(channel);
+    if (status == MW_OK && channel->dialect == MW_DIALECT_MOONCAKE)
+        return fill(channel, channel->frame_bytes);
     if (status == MW_OK)
         status = fill(channel, MW_HEADER_BYTES);
     if (status != MW_OK)
@@ -147,18 +193,37 @@ static mw_status receive_message(mw_channel *channel, mw_message *message)
     return status;
 }
 
+/* MW_PENDING: the message was part of the proof. */
+static mw_status screen(mw_channel *channel, const mw_message *message)
+{
+    mw_trust *trust = &channel->trust;
+    if (mw_trusted(trust) || (trust->is_caller && message->type == MW_MESSAGE_REFUSAL))
+        return MW_OK;
+    mw_message reply;
+    mw_status status = mw_trust_step(trust, message, &reply);
+    if (status != MW_OK && !trust->is_caller)
+        mw_channel_refuse(channel, status, mw_last_error());
+    if (status != MW_OK)
+        return status;
+    mw_channel_send(channel, reply.type != 0 ? &reply : channel->greeting);
+    channel->in.used = 0;
+    return MW_PENDING;
+}
+
 /* One message for each event: the handler may free the channel, and other peers get their turn. */
 static void on_ready(mw_watch *watch, uint32_t events)
 {
     mw_channel *channel = mw_container_of(watch, mw_channel, watch);
     if (events & (EPOLLOUT | EPOLLERR | EPOLLHUP))
         flush(channel);
-    mw_message message;
+    mw_message message = {0};
     mw_status status = MW_PENDING;
     if (channel->send_error != 0)
         status = socket_failure(channel->send_error);
     else if (events & (EPOLLIN | EPOLLERR | EPOLLHUP))
         status = receive_message(channel, &message);
+    if (status == MW_OK && channel->dialect == MW_DIALECT_MOONWIRE)
+        status = screen(channel, &message);
     if (status == MW_PENDING)
         return;
     if (status != MW_OK) {
@@ -170,7 +235,10 @@ static void on_ready(mw_watch *watch, uint32_t events)
     /* The payload points into the buffer, which must outlive even the channel. */
     uint8_t *bytes = channel->in.bytes;
     channel->in = (mw_buffer){0};
-    if (message.type != MW_MESSAGE_PULSE)
+    if (channel->dialect == MW_DIALECT_MOONCAKE)
+        channel->handler->frame(channel,
+                                &(mw_frame){bytes[0], (char *)bytes + 1, channel->frame_bytes - 1});
+    else if (message.type != MW_MESSAGE_PULSE)
         channel->handler->message(channel, &message);
     free(bytes);
 }
@@ -199,6 +267,7 @@ int mw_channel_detach(mw_channel *channel)
 {
     int fd = channel->watch.fd;
     mw_loop_unwatch(channel->loop, &channel->watch);
+    free(channel->greeting);
     free(channel->in.bytes);
     free(channel->out.bytes);
     free(channel);

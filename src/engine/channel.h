@@ -1,4 +1,5 @@
-/* A connection that carries control messages. It belongs to the control thread.
+/* A connection that carries control messages, or one handshake of Mooncake's. It belongs to the
+ * control thread.
  *
  * It reads no byte beyond the message at hand, so that the socket can be handed to a transport
  * after the greeting. */
@@ -6,15 +7,17 @@
 #define MW_ENGINE_CHANNEL_H
 
 #include "base/loop.h"
-#include "engine/wire.h"
+#include "engine/mooncake/formats.h"
+#include "engine/trust.h"
 
 typedef struct mw_channel mw_channel;
 
-/* Either may close or free the channel. Neither is ever called from inside mw_channel_send(). */
+/* Any may close or free the channel. None is ever called from inside mw_channel_send(). */
 typedef struct mw_channel_handler {
     void (*message)(mw_channel *channel, const mw_message *message);
+    void (*frame)(mw_channel *channel, const mw_frame *frame); /* one of these two may be NULL */
     void (*broken)(mw_channel *channel, mw_status status, const char *cause);
-    uint32_t max_body_bytes;
+    uint32_t max_body_bytes, max_frame_bytes;
     /* Read nothing while output is queued: for the end that answers, so that a peer that never
      * reads cannot fill our memory. */
     bool lockstep;
@@ -30,7 +33,14 @@ struct mw_channel {
     mw_loop *loop;
     const mw_channel_handler *handler;
     void *owner;
-    bool preamble_sent, preamble_received;
+    bool preamble_sent;
+    mw_dialect dialect;   /* of what arrives, once that is known */
+    uint32_t frame_bytes; /* of the frame that is arriving */
+    unsigned frame_type;  /* of the one that was sent */
+    bool frame_sent;
+    bool closed_by_peer;
+    mw_trust trust;
+    mw_message *greeting; /* held until the peer has proved the secret */
     int send_error;
     int64_t last_heard;
     int64_t last_pulse;
@@ -50,6 +60,15 @@ int mw_channel_detach(mw_channel *channel);
 
 /* Copies the message. A failure is reported later, through `broken`. */
 void mw_channel_send(mw_channel *channel, const mw_message *message);
+
+/* Sends a connection's first message: at once, or with a secret, once both ends have proved it.
+ * The other end sets `trust.secret` instead, and its handler sees nothing until then. */
+void mw_channel_greet(mw_channel *channel, const mw_secret *secret, const mw_message *greeting);
+
+void mw_channel_refuse(mw_channel *channel, mw_status status, const char *reason);
+
+/* Each end of a handshake sends one. */
+void mw_channel_send_frame(mw_channel *channel, mw_frame_type type, const char *json);
 
 static inline bool mw_channel_flushed(const mw_channel *channel)
 {

@@ -12,6 +12,7 @@
 #include "base/loop.h"
 #include "base/settings.h"
 #include "base/thread.h"
+#include "base/web_server.h"
 #include "base/workers.h"
 #include "engine/allocator.h"
 #include "engine/guest.h"
@@ -20,16 +21,22 @@
 #include "engine/plugins.h"
 #include "engine/regions.h"
 #include "engine/storage.h"
+#include "engine/store/publisher.h"
+#include "metadata/url.h"
 
 struct mw_core {
     /* Fixed once the engine has started. */
     void *slot; /* the engine's place in the process's pool of handles */
     char name[MW_NAME_SIZE];
-    uint16_t port;
+    mw_endpoint address; /* where peers reach it */
     uint64_t incarnation;
     int64_t started_at;
     mw_settings settings;
     bool mooncake_rules;
+    mw_secret *secret;       /* NULL if there is none */
+    mw_store_url *store;     /* NULL if there is none */
+    mw_publisher *publisher; /* likewise */
+    mw_web_server metrics;
     mw_loop *control;
     mw_transport transports[MW_MAX_TRANSPORTS]; /* best first */
     unsigned transport_count;

@@ -57,10 +57,17 @@ static void add_guest(snapshot *table, const mw_guest *guest)
 {
     mw_counters counters = {.notifications = guest->notifications, .connects = guest->connects};
     unsigned transports = table->core->transport_count;
+    bool any_used = false;
+    unsigned last_resort = 0; /* for one that has only talked */
+    for (unsigned i = 0; i < transports; i++) {
+        any_used |= guest->visits[i].used;
+        if (mw_transport_name_for(&table->core->transports[i].ops,
+                                  guest == table->core->guests.of_mooncake))
+            last_resort = i;
+    }
     for (unsigned i = 0; i < transports; i++) {
         const mw_visit *visit = &guest->visits[i];
-        bool still_unlisted = counters.connects > 0 && i == transports - 1;
-        if (!visit->used && !still_unlisted)
+        if (any_used ? !visit->used : i != last_resort)
             continue;
         counters.inbound = 1;
         counters.bytes_read = visit->bytes_read;

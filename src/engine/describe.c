@@ -1,10 +1,11 @@
 /* What this build is and can do. */
 #include "base/error.h"
+#include "base/json.h"
+#include "base/modules.h"
 #include "base/settings.h"
 #include "engine/plugins.h"
 #include "engine/wire.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 
 #define TEXT_OF(value) #value
@@ -49,6 +50,19 @@ static json_t *describe_devices(void)
     return list;
 }
 
+static json_t *describe_modules(void)
+{
+    json_t *list = json_array();
+    for (const mw_known_module *module = mw_known_modules; module->name; module++) {
+        const void *table = NULL;
+        bool loads = mw_module_load(module->kind, module->name, &table) == MW_OK;
+        list = append(list,
+                      json_pack("{s:s, s:s, s:b, s:s?}", "name", module->name, "kind", module->kind,
+                                "available", loads, "reason", loads ? NULL : mw_last_error()));
+    }
+    return list;
+}
+
 static json_t *describe_settings(void)
 {
     json_t *list = json_array();
@@ -56,6 +70,8 @@ static json_t *describe_settings(void)
         const mw_setting *setting = &mw_setting_table[i];
         const char *source = NULL;
         const char *value = mw_setting_from_environment(setting, &source);
+        if (setting->type == MW_SETTING_SECRET && *value)
+            value = "(hidden)";
         list = append(list, json_pack("{s:s, s:s, s:s?, s:s, s:s, s:s, s:s?, s:s?, s:s}", "name",
                                       setting->name, "variable", setting->variable, "alias",
                                       setting->alias, "value", value, "source", source, "default",
@@ -73,18 +89,6 @@ static json_t *describe_limits(void)
                      MW_MAX_NOTIFICATION_BYTES);
 }
 
-/* Into our own allocation, since the program may have given Jansson another allocator. */
-static char *dump(const json_t *value)
-{
-    size_t size = value ? json_dumpb(value, NULL, 0, JSON_INDENT(2)) : 0;
-    char *text = size > 0 ? calloc(size + 1, 1) : NULL;
-    if (text && json_dumpb(value, text, size, JSON_INDENT(2)) != size) {
-        free(text);
-        return NULL;
-    }
-    return text;
-}
-
 mw_status mw_describe(char **json)
 {
     if (!json)
@@ -96,11 +100,11 @@ mw_status mw_describe(char **json)
     mw_settings_warn_of_typos(&settings);
 
     json_t *description =
-        json_pack("{s:s, s:i, s:o, s:o, s:o, s:o}", "version", mw_version(), "wire_version",
+        json_pack("{s:s, s:i, s:o, s:o, s:o, s:o, s:o}", "version", mw_version(), "wire_version",
                   MW_WIRE_VERSION, "transports", describe_transports(), "devices",
-                  describe_devices(), "settings", describe_settings(), "limits", describe_limits());
-    char *text = dump(description);
-    json_decref(description);
+                  describe_devices(), "modules", describe_modules(), "settings",
+                  describe_settings(), "limits", describe_limits());
+    char *text = mw_json_text(description, JSON_INDENT(2));
     if (!text)
         return mw_fail_no_memory("the description");
     *json = text;

@@ -4,30 +4,21 @@
 #include "base/socket.h"
 #include "engine/core.h"
 #include "engine/errands.h"
+#include "engine/lookup.h"
+#include "engine/mooncake/visiting.h"
 #include "engine/queue.h"
 #include "engine/routing.h"
 #include "engine/session.h"
 
 #include <stdlib.h>
 
-/* A look-up cannot be cancelled, so it may outlive both the attempt and the peer. */
-typedef struct mw_lookup {
-    mw_task done;
-    mw_loop *control;
-    mw_peer_state *peer; /* the control thread's; NULL once the peer has gone */
-    mw_endpoint endpoint;
-    mw_addresses addresses;
-    mw_status status;
-    char error[MW_CAUSE_SIZE];
-} mw_lookup;
-
 static mw_recovery recovery_from(mw_status status)
 {
     return status == MW_ERR_UNREACHABLE ? MW_RECOVER_LIMITED : MW_RECOVER_NEVER;
 }
 
-static mw_status dial(mw_peer_state *peer, const mw_channel_handler *handler,
-                      const mw_message *greeting, mw_channel **channel)
+mw_status mw_dialer_open(mw_peer_state *peer, const mw_channel_handler *handler,
+                         mw_channel **channel)
 {
     const mw_session *session = &peer->session;
     int fd = mw_socket_connect(&session->addresses.items[session->address_index],
@@ -35,9 +26,15 @@ static mw_status dial(mw_peer_state *peer, const mw_channel_handler *handler,
     if (fd < 0)
         return mw_fail(errno == EMFILE || errno == ENFILE ? MW_ERR_SYSTEM : MW_ERR_UNREACHABLE,
                        "%s", mw_errno_text(errno));
-    mw_status status = mw_channel_open(peer->core->control, fd, handler, peer, channel);
+    return mw_channel_open(peer->core->control, fd, handler, peer, channel);
+}
+
+static mw_status dial(mw_peer_state *peer, const mw_channel_handler *handler,
+                      const mw_message *greeting, mw_channel **channel)
+{
+    mw_status status = mw_dialer_open(peer, handler, channel);
     if (status == MW_OK)
-        mw_channel_send(*channel, greeting);
+        mw_channel_greet(*channel, peer->core->secret, greeting);
     return status;
 }
 
@@ -65,26 +62,41 @@ static void on_lost(mw_channel *channel, mw_status status, const char *cause)
     mw_session_fail(channel->owner, status, recovery_from(status), "%s", cause);
 }
 
+static void attempt_failed(mw_peer_state *peer, mw_status status, const char *cause);
+
 static void on_welcome(mw_channel *channel, const mw_message *message)
 {
     static const mw_channel_handler connected = {
         .message = on_answer, .broken = on_lost, .max_body_bytes = MW_MAX_BODY_BYTES};
-    if (!accepted(channel->owner, message, MW_MESSAGE_WELCOME))
+    mw_peer_state *peer = channel->owner;
+    if (message->status == MW_ERR_DENIED && peer->session.address_is_old) {
+        attempt_failed(peer, MW_ERR_DENIED, message->text); /* it may be another's address now */
         return;
+    }
+    if (!accepted(peer, message, MW_MESSAGE_WELCOME))
+        return;
+    if (peer->core->store && strcmp(message->text, peer->name) != 0) {
+        attempt_failed(peer, MW_ERR_UNREACHABLE, "another engine has its address now");
+        return;
+    }
     channel->handler = &connected;
-    mw_session *session = &((mw_peer_state *)channel->owner)->session;
-    session->attempt_deadline = session->connect_deadline;
-    mw_session_welcomed(channel->owner, message);
+    peer->session.dialect = MW_DIALECT_MOONWIRE;
+    peer->session.attempt_deadline = peer->session.connect_deadline;
+    mw_session_welcomed(peer, message);
 }
-
-static void attempt_failed(mw_peer_state *peer, mw_status status, const char *cause);
 
 static void on_no_welcome(mw_channel *channel, mw_status status, const char *cause)
 {
     attempt_failed(channel->owner, status, cause);
 }
 
-static void try_address(mw_peer_state *peer)
+static void close_control(mw_session *session)
+{
+    mw_channel_close(session->channel);
+    session->channel = NULL;
+}
+
+static void greet(mw_peer_state *peer)
 {
     static const mw_channel_handler greeting = {
         .message = on_welcome, .broken = on_no_welcome, .max_body_bytes = MW_MAX_FIELD_BYTES};
@@ -99,24 +111,119 @@ static void try_address(mw_peer_state *peer)
         .epoch = session->epoch = ++peer->core->last_epoch,
     };
     mw_copy_text(hello.text, sizeof hello.text, peer->core->name);
-
-    /* An address that swallows packets must leave time for the host's others. */
+    close_control(session);
     session->greeted_at = mw_now();
-    unsigned addresses_left = session->addresses.count - session->address_index;
-    session->attempt_deadline =
-        session->greeted_at + (session->connect_deadline - session->greeted_at) / addresses_left;
     mw_status status = dial(peer, &greeting, &hello, &session->channel);
     if (status != MW_OK)
         attempt_failed(peer, status, mw_last_error());
 }
 
+/* ---- Finding out whose node it is ----------------------------------------------------------- */
+
+static void begin_with_mooncake(mw_peer_state *peer, const mw_descriptor *descriptor)
+{
+    close_control(&peer->session);
+    peer->session.attempt_deadline = peer->session.connect_deadline;
+    mw_visiting_begin(peer, descriptor);
+}
+
+static void on_descriptor(mw_channel *channel, const mw_frame *reply)
+{
+    mw_peer_state *peer = channel->owner;
+    mw_descriptor descriptor;
+    mw_status status = mw_descriptor_decode(reply->json, reply->bytes, &descriptor);
+    if (status == MW_ERR_NOT_FOUND) {
+        mw_session_fail(peer, MW_ERR_UNSUPPORTED, MW_RECOVER_NEVER,
+                        "it is a Mooncake node that is still starting, or uses a metadata store");
+    } else if (status != MW_OK) {
+        mw_session_fail(peer, status, MW_RECOVER_NEVER, "its descriptor is malformed: %s",
+                        mw_last_error());
+    } else if (descriptor.is_moonwire) {
+        free(descriptor.regions);
+        greet(peer);
+    } else {
+        begin_with_mooncake(peer, &descriptor);
+    }
+}
+
+/* One of ours that has Mooncake's protocols off hangs up, and will say more when it is greeted. */
+static void on_no_descriptor(mw_channel *channel, mw_status status, const char *cause)
+{
+    if (status == MW_ERR_UNREACHABLE && channel->dialect == MW_DIALECT_OTHER)
+        greet(channel->owner);
+    else
+        attempt_failed(channel->owner, status, cause);
+}
+
+/* A stranger is asked in Mooncake's way first, since bytes that it does not expect have upset some
+ * of its versions. */
+static void try_address(mw_peer_state *peer)
+{
+    static const mw_channel_handler enquiry = {
+        .frame = on_descriptor, .broken = on_no_descriptor, .max_frame_bytes = MW_MAX_VALUE_BYTES};
+    mw_session *session = &peer->session;
+    /* An address that swallows packets must leave time for the host's others, and for the store. */
+    session->greeted_at = mw_now();
+    unsigned shares = session->addresses.count - session->address_index + session->address_is_old;
+    session->attempt_deadline =
+        session->greeted_at + (session->connect_deadline - session->greeted_at) / shares;
+    if (session->dialect == MW_DIALECT_MOONWIRE || peer->core->store ||
+        !peer->core->settings.mooncake_peers) {
+        greet(peer);
+        return;
+    }
+    mw_status status = mw_dialer_open(peer, &enquiry, &session->channel);
+    if (status == MW_OK)
+        mw_channel_send_frame(session->channel, MW_FRAME_METADATA, MW_METADATA_REQUEST);
+    else
+        attempt_failed(peer, status, mw_last_error());
+}
+
+/* ---- Finding out where it is ---------------------------------------------------------------- */
+
+static void on_found(mw_peer_state *peer, const mw_location *found)
+{
+    mw_session *session = &peer->session;
+    if (found->status != MW_OK) {
+        bool has_left = found->status == MW_ERR_NOT_FOUND && peer->incarnation != 0;
+        mw_session_fail(peer, has_left ? MW_ERR_UNREACHABLE : found->status, MW_RECOVER_NEVER, "%s",
+                        found->error);
+        return;
+    }
+    session->addresses = found->addresses;
+    bool is_mooncake = peer->core->store && !found->descriptor.is_moonwire;
+    if (is_mooncake && peer->core->settings.mooncake_peers) {
+        begin_with_mooncake(peer, &found->descriptor);
+        return;
+    }
+    free(found->descriptor.regions);
+    if (is_mooncake)
+        mw_session_fail(peer, MW_ERR_DENIED, MW_RECOVER_NEVER,
+                        "it is a Mooncake node, and a secret is set or mooncake_peers is off");
+    else
+        try_address(peer);
+}
+
+static void look_up(mw_peer_state *peer)
+{
+    mw_session *session = &peer->session;
+    session->greeted_at = mw_now();
+    session->attempt_deadline = session->connect_deadline;
+    session->address_index = 0;
+    session->address_is_old = false;
+    mw_lookup_start(peer, on_found);
+}
+
 static void attempt_failed(mw_peer_state *peer, mw_status status, const char *cause)
 {
     mw_session *session = &peer->session;
-    mw_channel_close(session->channel);
-    session->channel = NULL;
+    close_control(session);
     if (++session->address_index < session->addresses.count) {
         try_address(peer);
+        return;
+    }
+    if (session->address_is_old) {
+        look_up(peer);
         return;
     }
     bool in_time = mw_now() < session->connect_deadline;
@@ -125,66 +232,25 @@ static void attempt_failed(mw_peer_state *peer, mw_status status, const char *ca
                     status == MW_ERR_UNREACHABLE ? "; check that an engine listens there" : "");
 }
 
-static void finish_lookup(mw_task *task)
-{
-    mw_lookup *lookup = mw_container_of(task, mw_lookup, done);
-    mw_peer_state *peer = lookup->peer;
-    if (peer) {
-        mw_session *session = &peer->session;
-        bool awaited = session->resolving;
-        session->lookup = NULL;
-        session->resolving = false;
-        if (awaited && lookup->status != MW_OK) {
-            mw_session_fail(peer, lookup->status, MW_RECOVER_NEVER, "%s", lookup->error);
-        } else if (awaited) {
-            session->addresses = lookup->addresses;
-            try_address(peer);
-        }
-    }
-    free(lookup);
-}
-
-static void run_lookup(void *argument)
-{
-    mw_lookup *lookup = argument;
-    lookup->status = mw_resolve(&lookup->endpoint, &lookup->addresses);
-    mw_copy_text(lookup->error, sizeof lookup->error, mw_last_error());
-    mw_loop_post(lookup->control, &lookup->done);
-}
-
-static mw_status start_lookup(mw_peer_state *peer)
-{
-    mw_lookup *lookup = malloc(sizeof *lookup);
-    if (!lookup)
-        return mw_fail_no_memory("a name look-up");
-    *lookup = (mw_lookup){.control = peer->core->control, .peer = peer, .endpoint = peer->endpoint};
-    mw_task_init(&lookup->done, finish_lookup);
-    mw_status status = mw_workers_run(&peer->core->workers, run_lookup, lookup);
-    if (status == MW_OK)
-        peer->session.lookup = lookup;
-    else
-        free(lookup);
-    return status;
-}
-
+/* With a store, the last address is tried first, so that a known peer does not depend on it. A host
+ * name is looked up each time, since a restarted peer may have moved. */
 void mw_dialer_connect(mw_peer_state *peer)
 {
     mw_session *session = &peer->session;
     /* Transfers that were under way keep the patience that they had on the old link. */
     session->connect_deadline =
         MW_MAX(mw_now() + peer->core->settings.connect_timeout, session->patience_until);
-    session->attempt_deadline = session->connect_deadline;
-    session->address_index = 0;
-    if (mw_resolve_numeric(&peer->endpoint, &session->addresses)) {
-        try_address(peer);
+    if (mw_is_mooncake(peer) && session->ended_by_us) {
+        begin_with_mooncake(peer, NULL);
         return;
     }
-    /* Looked up each time, since a restarted peer may have moved. */
-    session->addresses.count = 0;
-    session->resolving = true;
-    mw_status status = session->lookup ? MW_OK : start_lookup(peer);
-    if (status != MW_OK)
-        mw_session_fail(peer, status, MW_RECOVER_NEVER, "%s", mw_last_error());
+    session->address_index = 0;
+    session->address_is_old = peer->core->store && session->dialect == MW_DIALECT_MOONWIRE;
+    if (peer->core->store ? session->address_is_old
+                          : mw_resolve_numeric(&peer->endpoint, &session->addresses))
+        try_address(peer);
+    else
+        look_up(peer);
 }
 
 void mw_dialer_check_deadline(mw_peer_state *peer, int64_t now)
@@ -200,8 +266,9 @@ void mw_dialer_check_deadline(mw_peer_state *peer, int64_t now)
         mw_peer_unlock(peer);
         return;
     }
-    if (session->resolving)
-        mw_session_fail(peer, MW_ERR_ADDRESS, MW_RECOVER_NEVER, "looking up its name timed out");
+    if (session->on_found)
+        mw_session_fail(peer, core->store ? MW_ERR_METADATA : MW_ERR_ADDRESS, MW_RECOVER_NEVER,
+                        "looking up its name timed out");
     else if (session->welcomed)
         mw_route_fail(peer->route, MW_ERR_STALLED,
                       "setting the path up took longer than MOONWIRE_CONNECT_TIMEOUT");
@@ -243,17 +310,10 @@ void mw_dialer_join(mw_peer_state *peer, uint32_t stream)
 void mw_dialer_hang_up(mw_peer_state *peer)
 {
     mw_session *session = &peer->session;
-    session->resolving = false;
-    mw_channel_close(session->channel);
-    session->channel = NULL;
+    session->on_found = NULL;
+    close_control(session);
     for (int stream = 0; stream < MW_MAX_STREAMS; stream++) {
         mw_channel_close(session->streams[stream]);
         session->streams[stream] = NULL;
     }
-}
-
-void mw_dialer_forget(mw_peer_state *peer)
-{
-    if (peer->session.lookup)
-        peer->session.lookup->peer = NULL;
 }

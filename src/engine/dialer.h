@@ -15,7 +15,8 @@ void mw_dialer_join(mw_peer_state *peer, uint32_t stream);
 /* Closes the control connection and the streams that are still being made. */
 void mw_dialer_hang_up(mw_peer_state *peer);
 
-/* The peer is about to be freed, perhaps while its name is being looked up. */
-void mw_dialer_forget(mw_peer_state *peer);
+/* Connects to the address in use, and says nothing. This one leaves a failure to its caller. */
+mw_status mw_dialer_open(mw_peer_state *peer, const mw_channel_handler *handler,
+                         mw_channel **channel);
 
 #endif

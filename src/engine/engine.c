@@ -1,14 +1,14 @@
 /* Creating and destroying engines. */
 #include "base/error.h"
 #include "base/random.h"
-#include "base/socket.h"
+#include "base/sized.h"
 #include "engine/batch.h"
 #include "engine/core.h"
 #include "engine/leases.h"
-#include "engine/mooncake_rules.h"
 #include "engine/peer.h"
-#include "engine/sized.h"
+#include "engine/start.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -106,6 +106,8 @@ static void stop_serving(void *argument)
 /* Also takes an engine that only partly started. */
 static void free_core(mw_core *core)
 {
+    mw_web_server_stop(&core->metrics);
+    mw_publisher_stop(core->publisher);
     mw_workers_stop(&core->workers);
     mw_leases_destroy(core);
     mw_batches_destroy(core);
@@ -122,43 +124,11 @@ static void free_core(mw_core *core)
     pthread_mutex_destroy(&core->peer_table_lock);
     if (core->event_fd >= 0)
         close(core->event_fd);
+    mw_secret_free(core->secret);
+    free(core->store);
     if (core->slot)
         mw_handle_recycle(&engines, core->slot);
     free(core);
-}
-
-static mw_status start(mw_core *core, const mw_engine_options *options)
-{
-    if (options->metadata && strcmp(options->metadata, "P2PHANDSHAKE") != 0)
-        return mw_fail(MW_ERR_UNSUPPORTED,
-                       "this version has no metadata stores; use P2PHANDSHAKE and open peers by "
-                       "host:port");
-    if (options->flags & ~MW_MOONCAKE_RULES)
-        return mw_fail(MW_ERR_UNSUPPORTED, "the options set a flag that libmoonwire %s lacks",
-                       mw_version());
-    core->mooncake_rules = options->flags & MW_MOONCAKE_RULES;
-    mw_status status = mw_settings_load(&core->settings, options->settings);
-    if (status != MW_OK)
-        return status;
-    mw_settings_warn_of_typos(&core->settings);
-    if (!mw_congestion_usable(core->settings.tcp_congestion))
-        return mw_fail(MW_ERR_INVALID,
-                       "tcp_congestion=%s: this process may not use that algorithm; see the sysctl "
-                       "net.ipv4.tcp_allowed_congestion_control",
-                       core->settings.tcp_congestion);
-
-    const char *protocol = options->protocol ? options->protocol : "auto";
-    status = mw_handle_create(&engines, &core->slot);
-    if (status == MW_OK)
-        status = core->mooncake_rules ? mw_mooncake_open_transports(core, protocol)
-                                      : mw_transports_open(core, protocol);
-    if (status == MW_OK)
-        status = mw_loop_create("mw-control", 0, &core->control);
-    if (status != MW_OK)
-        return status;
-    mw_storage_pool_init(&core->storage, core->control);
-    const char *name = options->name ? options->name : "127.0.0.1";
-    return core->mooncake_rules ? mw_mooncake_listen(core, name) : mw_listener_open(core, name);
 }
 
 mw_status mw_engine_create(const mw_engine_options *options, mw_engine *engine)
@@ -174,14 +144,17 @@ mw_status mw_engine_create(const mw_engine_options *options, mw_engine *engine)
     mw_core *core = allocate_core();
     if (!core)
         return mw_fail_no_memory("an engine");
-    status = start(core, &ours);
+    status = mw_handle_create(&engines, &core->slot);
+    if (status == MW_OK)
+        status = mw_core_start(core, &ours);
     if (status != MW_OK) {
+        if (core->control)
+            mw_loop_call(core->control, stop_serving, core);
         if (core->slot)
             mw_handle_release(core->slot);
         free_core(core);
         return status;
     }
-    mw_core_log(core, MW_LOG_INFO, "listening on %s", core->name);
     *(engine_slot *)core->slot = (engine_slot){core, atomic_load(&fork_depth)};
     *engine = mw_handle_publish(core->slot);
     return mw_core_leave(core, MW_OK);
@@ -213,9 +186,11 @@ mw_status mw_engine_query(mw_engine engine, mw_engine_info *info)
     mw_core *core = mw_core_enter(engine);
     if (!core)
         return MW_ERR_HANDLE;
-    mw_engine_info ours = {.incarnation = core->incarnation, .port = core->port};
+    mw_engine_info ours = {.incarnation = core->incarnation,
+                           .port = core->address.port,
+                           .metrics_port = mw_address_port(&core->metrics.address)};
     mw_copy_text(ours.name, sizeof ours.name, core->name);
-    return mw_core_leave(core, MW_SIZED_WRITE(mw_engine_info, port, info, &ours));
+    return mw_core_leave(core, MW_SIZED_WRITE(mw_engine_info, metrics_port, info, &ours));
 }
 
 static mw_status provide_event_fd(mw_core *core, int *fd)

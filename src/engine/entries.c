@@ -1,8 +1,8 @@
 #include "engine/entries.h"
 
 #include "base/error.h"
+#include "base/sized.h"
 #include "engine/plugins.h"
-#include "engine/sized.h"
 
 static mw_status reserve(mw_entries *entries, size_t bytes, mw_storage_pool *pool)
 {

@@ -1,5 +1,6 @@
 #include "engine/errands.h"
 
+#include "engine/core.h"
 #include "engine/queue.h"
 
 #include <stdlib.h>
@@ -26,7 +27,7 @@ static bool may_send(const mw_peer_state *peer)
 void mw_errands_send(mw_peer_state *peer)
 {
     mw_session *session = &peer->session;
-    if (peer->state != MW_LINK_UP)
+    if (peer->state != MW_LINK_UP || mw_is_mooncake(peer))
         return;
     while (may_send(peer)) {
         mw_batch *batch = first_of(&peer->errands_due);
@@ -34,11 +35,13 @@ void mw_errands_send(mw_peer_state *peer)
         if (errand->sequence == 0)
             errand->sequence = ++session->last_sequence;
         mw_list_move(&peer->errands_sent, &batch->in_queue);
-        mw_channel_send(session->channel, &(mw_message){.type = MW_MESSAGE_REQUEST,
-                                                        .sequence = errand->sequence,
-                                                        .verb = errand->verb,
-                                                        .payload = errand->payload,
-                                                        .payload_bytes = errand->payload_bytes});
+        mw_message request = {.type = MW_MESSAGE_REQUEST,
+                              .sequence = errand->sequence,
+                              .verb = errand->verb,
+                              .payload = errand->payload,
+                              .payload_bytes = errand->payload_bytes};
+        request.checksum = peer->core->settings.tcp_checksum ? mw_request_checksum(&request) : 0;
+        mw_channel_send(session->channel, &request);
         session->unanswered++;
     }
     if (session->unanswered == 0)

@@ -85,7 +85,8 @@ void mw_guests_expel(mw_core *core, const char *name, uint64_t incarnation, mw_e
     for (int state = MW_GUEST_STATES - 1; state >= 0; state--) {
         mw_list_for_each (node, &core->guests.by_state[state]) {
             mw_guest *guest = mw_container_of(node, mw_guest, by_state);
-            if (guest->incarnation != incarnation && strcmp(guest->name, name) != 0)
+            if (guest == core->guests.of_mooncake ||
+                (guest->incarnation != incarnation && strcmp(guest->name, name) != 0))
                 continue;
             note_expelled(expelled, guest);
             if (state != MW_GUEST_EXPELLED)
@@ -151,7 +152,9 @@ static void on_request(mw_channel *channel, const mw_message *request)
     }
     mw_message answer = {.type = MW_MESSAGE_ANSWER, .sequence = request->sequence};
     uint8_t *records = NULL;
-    if (request->verb == MW_VERB_NOTIFY)
+    if (request->checksum != 0 && request->checksum != mw_request_checksum(request))
+        answer.status = MW_ERR_CHECKSUM;
+    else if (request->verb == MW_VERB_NOTIFY)
         answer.status = deliver_once(guest, request);
     else if (request->verb == MW_VERB_REGIONS)
         answer.status =
@@ -208,6 +211,14 @@ static mw_guest *create_guest(mw_core *core, const mw_message *hello)
     return guest;
 }
 
+mw_guest *mw_guests_of_mooncake(mw_core *core)
+{
+    /* No greeting can name it, since none may lack an incarnation. */
+    if (!core->guests.of_mooncake)
+        core->guests.of_mooncake = create_guest(core, &(mw_message){.text = MW_MOONCAKE_GUEST});
+    return core->guests.of_mooncake;
+}
+
 static void send_welcome(mw_guest *guest, bool resumed)
 {
     const mw_core *core = guest->core;
@@ -222,8 +233,10 @@ static void send_welcome(mw_guest *guest, bool resumed)
     mw_copy_text(welcome.text, sizeof welcome.text, core->name);
     for (unsigned i = 0; i < core->transport_count; i++) {
         size_t used = strlen(welcome.transports);
-        snprintf(welcome.transports + used, sizeof welcome.transports - used, "%s%s",
-                 i > 0 ? "," : "", core->transports[i].ops.name);
+        const char *name = mw_transport_name_for(&core->transports[i].ops, false);
+        if (name)
+            snprintf(welcome.transports + used, sizeof welcome.transports - used, "%s%s",
+                     used > 0 ? "," : "", name);
     }
     mw_channel_send(guest->channel, &welcome);
 }
@@ -270,7 +283,8 @@ mw_status mw_guests_join(mw_core *core, mw_channel *channel, const mw_message *j
     if (!guest || guest->state != MW_GUEST_PRESENT || guest->epoch != join->epoch)
         return mw_fail(MW_ERR_UNREACHABLE, "the session has ended");
     int index = mw_transport_index(core, join->transports);
-    if (index < 0 || join->stream >= MW_MAX_STREAMS)
+    if (index < 0 || !mw_transport_name_for(&core->transports[index].ops, false) ||
+        join->stream >= MW_MAX_STREAMS)
         return mw_fail(MW_ERR_PROTOCOL, "it has no such transport or stream");
 
     mw_channel_send(channel, &(mw_message){.type = MW_MESSAGE_JOINED});

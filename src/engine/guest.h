@@ -53,6 +53,7 @@ typedef struct mw_guests {
     mw_buckets by_origin;
     mw_list by_state[MW_GUEST_STATES]; /* longest in that state first */
     unsigned counts[MW_GUEST_STATES];
+    mw_guest *of_mooncake;
 } mw_guests;
 
 void mw_guests_init(mw_guests *guests);
@@ -61,6 +62,10 @@ void mw_guests_close(mw_core *core);
 /* These answer a greeting and take its channel, or return the reason for refusing it. */
 mw_status mw_guests_welcome(mw_core *core, mw_channel *channel, const mw_message *hello);
 mw_status mw_guests_join(mw_core *core, mw_channel *channel, const mw_message *join);
+
+/* Mooncake's nodes do not say who they are, so all count as one guest. NULL: out of memory. */
+#define MW_MOONCAKE_GUEST "(Mooncake)"
+mw_guest *mw_guests_of_mooncake(mw_core *core);
 
 /* Guests that were cut off. They may be freed at any time, so the pointers only identify them. */
 typedef struct mw_expulsion {

@@ -5,6 +5,7 @@
 #include "base/socket.h"
 #include "engine/channel.h"
 #include "engine/core.h"
+#include "engine/mooncake/hosting.h"
 
 #include <stdlib.h>
 
@@ -39,7 +40,8 @@ static void turn_away(stranger *caller, const char *cause)
 {
     char host[MW_HOST_SIZE];
     mw_address_host(&caller->address, host);
-    mw_core_log(caller->core, MW_LOG_INFO, "dropped a connection from %s: %s", host, cause);
+    if (!caller->channel->frame_sent) /* else it has had its answer */
+        mw_core_log(caller->core, MW_LOG_INFO, "dropped a connection from %s: %s", host, cause);
     mw_channel_close(caller->channel);
     forget(caller);
 }
@@ -52,14 +54,23 @@ static void on_greeting(mw_channel *channel, const mw_message *message)
         status = mw_guests_welcome(caller->core, channel, message);
     else if (message->type == MW_MESSAGE_JOIN)
         status = mw_guests_join(caller->core, channel, message);
+    else if (message->type == MW_MESSAGE_CHALLENGE)
+        status =
+            mw_fail(MW_ERR_DENIED, "it has no secret; give both ends the same MOONWIRE_SECRET");
     if (status == MW_OK) {
         forget(caller);
         return;
     }
-    mw_message refusal = {.type = MW_MESSAGE_REFUSAL, .status = status};
-    mw_copy_text(refusal.text, sizeof refusal.text, mw_last_error());
-    mw_channel_send(channel, &refusal);
-    turn_away(caller, refusal.text);
+    mw_channel_refuse(channel, status, mw_last_error());
+    turn_away(caller, mw_last_error());
+}
+
+/* It stays a stranger until it hangs up, so that the same bounds hold. */
+static void on_handshake(mw_channel *channel, const mw_frame *request)
+{
+    stranger *caller = channel->owner;
+    if (channel->frame_sent || mw_hosting_answer(caller->core, channel, request) != MW_OK)
+        turn_away(caller, mw_last_error());
 }
 
 static void on_broken(mw_channel *channel, mw_status status, const char *cause)
@@ -70,8 +81,14 @@ static void on_broken(mw_channel *channel, mw_status status, const char *cause)
 
 static void receive(mw_core *core, int fd, const mw_address *address)
 {
-    static const mw_channel_handler handler = {
+    static const mw_channel_handler ours_only = {
         .message = on_greeting, .broken = on_broken, .max_body_bytes = MW_MAX_FIELD_BYTES};
+    static const mw_channel_handler either = {.message = on_greeting,
+                                              .frame = on_handshake,
+                                              .broken = on_broken,
+                                              .max_body_bytes = MW_MAX_FIELD_BYTES,
+                                              .max_frame_bytes = MW_MOST_FRAME_BYTES};
+    const mw_channel_handler *handler = core->settings.mooncake_peers ? &either : &ours_only;
     mw_listener *listener = &core->listener;
     if (listener->stranger_count == MW_MAX_STRANGERS)
         turn_away(pop_oldest(listener), "too many connections have yet to greet us");
@@ -81,40 +98,54 @@ static void receive(mw_core *core, int fd, const mw_address *address)
         return;
     }
     *caller = (stranger){.core = core, .address = *address, .accepted_at = mw_now()};
-    if (mw_channel_open(core->control, fd, &handler, caller, &caller->channel) != MW_OK) {
+    if (mw_channel_open(core->control, fd, handler, caller, &caller->channel) != MW_OK) {
         free(caller);
         return;
     }
+    caller->channel->trust.secret = core->secret;
     mw_list_append(&listener->strangers, &caller->node);
     listener->stranger_count++;
 }
 
 /* The listening socket stays readable, so rest until the next tick instead of spinning. */
-static void starve(mw_core *core, int error)
+static void starve(mw_core *core, mw_watch *watch, int error)
 {
     mw_listener *listener = &core->listener;
     if (!listener->starved)
         mw_core_log(core, MW_LOG_WARNING, "cannot accept connections: %s", mw_errno_text(error));
     listener->starved = true;
-    mw_loop_rewatch(core->control, &listener->watch, 0);
+    mw_loop_rewatch(core->control, watch, 0);
 }
 
-static void on_connection(mw_watch *watch, uint32_t events)
+static void accept_some(mw_core *core, mw_watch *watch)
 {
-    (void)events;
-    mw_core *core = core_of(mw_container_of(watch, mw_listener, watch));
     mw_ticker_start(core->control, &core->listener.ticker);
     for (int i = 0; i < ACCEPTS_PER_EVENT; i++) {
         mw_address address;
         int fd = mw_socket_accept(watch->fd, core->settings.tcp_congestion, &address);
         if (fd < 0) {
             if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS)
-                starve(core, errno);
+                starve(core, watch, errno);
             return;
         }
         core->listener.starved = false;
-        receive(core, fd, &address);
+        if (watch == &core->listener.watch)
+            receive(core, fd, &address);
+        else
+            mw_hosting_accept(core, fd);
     }
+}
+
+static void on_connection(mw_watch *watch, uint32_t events)
+{
+    (void)events;
+    accept_some(core_of(mw_container_of(watch, mw_listener, watch)), watch);
+}
+
+static void on_data_connection(mw_watch *watch, uint32_t events)
+{
+    (void)events;
+    accept_some(core_of(mw_container_of(watch, mw_listener, data_watch)), watch);
 }
 
 static void on_tick(mw_ticker *ticker, int64_t now)
@@ -122,6 +153,8 @@ static void on_tick(mw_ticker *ticker, int64_t now)
     mw_listener *listener = mw_container_of(ticker, mw_listener, ticker);
     mw_core *core = core_of(listener);
     mw_loop_rewatch(core->control, &listener->watch, EPOLLIN);
+    if (listener->data_watch.fd >= 0)
+        mw_loop_rewatch(core->control, &listener->data_watch, EPOLLIN);
     int64_t cutoff = now - core->settings.connect_timeout;
     mw_list_for_each (node, &listener->strangers) {
         stranger *caller = mw_container_of(node, stranger, node);
@@ -136,6 +169,7 @@ static void on_tick(mw_ticker *ticker, int64_t now)
 void mw_listener_init(mw_listener *listener)
 {
     listener->watch = (mw_watch){.ready = on_connection, .fd = -1};
+    listener->data_watch = (mw_watch){.ready = on_data_connection, .fd = -1};
     mw_ticker_init(&listener->ticker, on_tick);
     mw_list_init(&listener->strangers);
 }
@@ -196,38 +230,78 @@ static mw_status choose_name(mw_core *core, mw_endpoint *endpoint, const mw_addr
             return mw_fail(MW_ERR_INVALID, "advertise_host=%s: expected a host, with no port",
                            given);
     }
-    core->port = endpoint->port = mw_address_port(bound);
-    mw_endpoint_format(endpoint, core->name);
+    endpoint->port = mw_address_port(bound);
+    core->address = *endpoint;
+    if (!*core->name)
+        mw_endpoint_format(endpoint, core->name);
     return MW_OK;
 }
 
-mw_status mw_listener_open(mw_core *core, const char *name)
+mw_status mw_listener_open(mw_core *core, const mw_endpoint *where)
 {
-    mw_endpoint endpoint;
+    mw_listener *listener = &core->listener;
+    mw_endpoint endpoint = *where;
     mw_addresses addresses;
-    mw_address bound;
+    char name[MW_NAME_SIZE];
     int fd = -1;
-    mw_status status = mw_endpoint_parse(name, false, &endpoint);
+    mw_endpoint_format(where, name);
+    mw_status status = mw_resolve(where, &addresses);
     if (status == MW_OK)
-        status = mw_resolve(&endpoint, &addresses);
-    if (status == MW_OK)
-        status = bind_first(core, name, &addresses, &bound, &fd);
+        status = bind_first(core, name, &addresses, &listener->bound, &fd);
     if (status != MW_OK)
         return status;
-    status = choose_name(core, &endpoint, &bound);
+    status = choose_name(core, &endpoint, &listener->bound);
     if (status == MW_OK)
-        status = mw_loop_watch(core->control, &core->listener.watch, fd, EPOLLIN);
+        status = mw_loop_watch(core->control, &listener->watch, fd, EPOLLIN);
     if (status != MW_OK)
         mw_socket_close(fd);
+    else if (!core->secret && !mw_address_is_loopback(&listener->bound))
+        mw_core_log(core, MW_LOG_WARNING,
+                    "whoever reaches port %u can use this engine's regions; set MOONWIRE_SECRET",
+                    core->address.port);
     return status;
+}
+
+mw_status mw_listener_open_everywhere(mw_core *core, uint16_t port)
+{
+    mw_status status = mw_listener_open(core, &(mw_endpoint){"::", port});
+    return status == MW_ERR_ADDRESS ? mw_listener_open(core, &(mw_endpoint){"0.0.0.0", port})
+                                    : status;
+}
+
+void mw_listener_open_data_port(void *core)
+{
+    mw_core *engine = core;
+    mw_listener *listener = &engine->listener;
+    if (listener->data_port != 0 || mw_transport_for_mooncake(engine, "tcp") < 0)
+        return;
+    mw_address address = listener->bound;
+    mw_address_set_port(&address, 0);
+    int fd = listen_within_range(&engine->settings, &address);
+    if (fd >= 0 && mw_loop_watch(engine->control, &listener->data_watch, fd, EPOLLIN) == MW_OK) {
+        listener->data_port = mw_address_port(&address);
+        return;
+    }
+    mw_core_log(engine, MW_LOG_WARNING,
+                "cannot open a second port, which Mooncake's nodes need: %s", mw_errno_text(errno));
+    if (fd >= 0)
+        mw_socket_close(fd);
+}
+
+static void close_port(mw_core *core, mw_watch *watch)
+{
+    int fd = watch->fd;
+    if (fd < 0)
+        return;
+    mw_loop_unwatch(core->control, watch);
+    mw_socket_close(fd);
 }
 
 void mw_listener_close(mw_core *core)
 {
     mw_listener *listener = &core->listener;
-    int fd = listener->watch.fd;
-    mw_loop_unwatch(core->control, &listener->watch);
-    mw_socket_close(fd);
+    close_port(core, &listener->watch);
+    close_port(core, &listener->data_watch);
     mw_ticker_stop(&listener->ticker);
     mw_list_for_each (node, &listener->strangers)
         turn_away(mw_container_of(node, stranger, node), "the engine is being destroyed");

@@ -2,11 +2,12 @@
 #include "engine/peer.h"
 
 #include "base/error.h"
+#include "base/sized.h"
 #include "engine/batch.h"
 #include "engine/core.h"
 #include "engine/queue.h"
 #include "engine/session.h"
-#include "engine/sized.h"
+#include "engine/store/directory.h"
 
 #include <stdlib.h>
 
@@ -33,12 +34,28 @@ void mw_peer_release(mw_peer_state *peer)
     mw_handle_recycle(&core->peers, peer);
 }
 
-static void init_peer(mw_peer_state *peer, mw_core *core, const mw_endpoint *endpoint)
+/* Gives the one spelling of a peer's name, and its address unless the store has that. */
+static mw_status parse_name(const mw_core *core, const char *given, char name[MW_NAME_SIZE],
+                            mw_endpoint *endpoint)
+{
+    *endpoint = (mw_endpoint){0};
+    if (!given)
+        return mw_fail(MW_ERR_INVALID, "name is NULL");
+    if (core->store)
+        return mw_directory_parse_name(given, name);
+    mw_status status = mw_endpoint_parse(given, true, endpoint);
+    if (status == MW_OK)
+        mw_endpoint_format(endpoint, name);
+    return status;
+}
+
+static void init_peer(mw_peer_state *peer, mw_core *core, const char *name,
+                      const mw_endpoint *endpoint)
 {
     memset(peer, 0, sizeof *peer);
     peer->core = core;
     peer->endpoint = *endpoint;
-    mw_endpoint_format(endpoint, peer->name);
+    mw_copy_text(peer->name, sizeof peer->name, name);
     pthread_mutex_init(&peer->lock, NULL);
     for (unsigned i = 0; i < core->transport_count; i++)
         peer->routes[i] = (mw_route){.peer = peer, .transport = &core->transports[i]};
@@ -62,12 +79,11 @@ static mw_peer_state *find_by_name(mw_core *core, const char *name)
 }
 
 /* Under the table's lock. */
-static mw_status find_or_create(mw_core *core, const mw_endpoint *endpoint, mw_peer_state **found)
+static mw_status find_or_create(mw_core *core, const char *name, const mw_endpoint *endpoint,
+                                mw_peer_state **found)
 {
     if (atomic_load(&core->closing))
         return mw_fail(MW_ERR_CANCELLED, "the engine was destroyed");
-    char name[MW_NAME_SIZE];
-    mw_endpoint_format(endpoint, name);
     mw_peer_state *peer = find_by_name(core, name);
     if (!peer) {
         void *slot = NULL;
@@ -75,7 +91,7 @@ static mw_status find_or_create(mw_core *core, const mw_endpoint *endpoint, mw_p
         if (status != MW_OK)
             return status;
         peer = slot;
-        init_peer(peer, core, endpoint);
+        init_peer(peer, core, name, endpoint);
         mw_list_append(mw_bucket(&core->peers_by_name, mw_hash_text(name)), &peer->by_name);
         mw_handle_publish(peer);
     }
@@ -115,17 +131,18 @@ static mw_status probe(mw_core *core, mw_peer peer, int64_t timeout_ms)
     return mw_batch_run(core, &request, MW_VERB_PING, NULL);
 }
 
-static mw_status open_peer(mw_core *core, const char *name, mw_peer *handle)
+static mw_status open_peer(mw_core *core, const char *given, mw_peer *handle)
 {
-    if (!name || !handle)
-        return mw_fail(MW_ERR_INVALID, "name or peer is NULL");
+    if (!handle)
+        return mw_fail(MW_ERR_INVALID, "peer is NULL");
+    char name[MW_NAME_SIZE];
     mw_endpoint endpoint;
-    mw_status status = mw_endpoint_parse(name, true, &endpoint);
+    mw_status status = parse_name(core, given, name, &endpoint);
     if (status != MW_OK)
         return status;
     mw_peer_state *peer = NULL;
     pthread_mutex_lock(&core->peer_table_lock);
-    status = find_or_create(core, &endpoint, &peer);
+    status = find_or_create(core, name, &endpoint, &peer);
     pthread_mutex_unlock(&core->peer_table_lock);
     if (status != MW_OK)
         return status;
@@ -202,6 +219,7 @@ typedef struct disconnection {
     mw_peer_state **peers; /* all that are open, each with a reference */
     size_t peer_count;
     bool open_here;
+    bool is_mooncake;
     mw_expulsion expelled;
 } disconnection;
 
@@ -230,6 +248,7 @@ static void cut_off(void *argument)
         if (strcmp(named->name, order->name) != 0 && strcmp(named->own_name, order->name) != 0)
             continue;
         order->open_here = true;
+        order->is_mooncake |= mw_is_mooncake(named);
         if (named->incarnation != 0)
             mw_guests_expel(order->core, named->own_name, named->incarnation, &order->expelled);
         for (size_t j = 0; j < order->peer_count; j++) {
@@ -243,15 +262,11 @@ static void cut_off(void *argument)
 
 static mw_status disconnect(mw_core *core, const char *name, int64_t deadline)
 {
-    if (!name)
-        return mw_fail(MW_ERR_INVALID, "name is NULL");
     mw_endpoint endpoint;
-    mw_status status = mw_endpoint_parse(name, true, &endpoint);
-    if (status != MW_OK)
-        return status;
     disconnection order = {.core = core};
-    mw_endpoint_format(&endpoint, order.name);
-    status = gather_peers(&order);
+    mw_status status = parse_name(core, name, order.name, &endpoint);
+    if (status == MW_OK)
+        status = gather_peers(&order);
     if (status != MW_OK)
         return status;
     mw_loop_call(core->control, cut_off, &order);
@@ -263,6 +278,11 @@ static mw_status disconnect(mw_core *core, const char *name, int64_t deadline)
     if (status == MW_OK && !order.open_here && order.expelled.count == 0)
         return mw_fail(MW_ERR_NOT_FOUND,
                        "no peer is known as %s; mw_engine_counters() lists those that are", name);
+    if (order.is_mooncake)
+        return mw_fail(MW_ERR_UNSUPPORTED,
+                       "peer %s is a Mooncake node, which cannot be told from others and so cannot "
+                       "be shut out; unregister the memory instead",
+                       name);
     return status == MW_OK ? mw_regions_fence(core, deadline) : status;
 }
 

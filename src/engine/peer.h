@@ -12,6 +12,7 @@
 enum { MW_CAUSE_SIZE = 224 };
 
 typedef struct mw_peer_state mw_peer_state;
+struct mw_location;
 
 struct mw_route {
     mw_peer_state *peer;
@@ -51,7 +52,9 @@ typedef struct mw_session {
     mw_channel *channel;
     mw_channel *streams[MW_MAX_STREAMS]; /* being dialled */
     struct mw_lookup *lookup;
-    bool resolving; /* this attempt waits for `lookup` */
+    void (*on_found)(mw_peer_state *, const struct mw_location *); /* NULL unless it is awaited */
+    mw_dialect dialect;  /* as of the last connection, or a guess for the one being made */
+    bool address_is_old; /* this attempt has not asked the store */
     mw_addresses addresses;
     unsigned address_index;
     int64_t greeted_at;
@@ -61,17 +64,20 @@ typedef struct mw_session {
     int64_t asking_since;   /* 0 while no errand waits for its answer */
     uint64_t unanswered;
     bool was_up;
-    bool welcomed; /* on this connection */
+    bool ended_by_us; /* the last link, which worked, to stop a transfer */
+    bool welcomed;    /* on this connection */
     uint64_t ticket;
     uint64_t epoch;
     uint64_t last_sequence;
+    mw_descriptor descriptor; /* a Mooncake node's */
+    int64_t described_at;
 } mw_session;
 
 struct mw_peer_state {
     /* Fixed. */
     mw_core *core;
     char name[MW_NAME_SIZE];
-    mw_endpoint endpoint;
+    mw_endpoint endpoint; /* unless there is a store */
 
     /* Under the engine's peer_table_lock. */
     mw_list by_name;
@@ -94,6 +100,7 @@ struct mw_peer_state {
     mw_route routes[MW_MAX_TRANSPORTS];
     mw_route *route; /* the one in use, or last used */
     uint32_t streams_wanted;
+    bool refresh_wanted;             /* of a Mooncake node's regions */
     bool watched;                    /* the ticker runs, or is about to */
     bool recently_busy;              /* since the last tick */
     int64_t busy_since;              /* 0 until a tick finds transfers under way */
@@ -109,6 +116,12 @@ struct mw_peer_state {
 
     mw_session session;
 };
+
+/* Control thread. */
+static inline bool mw_is_mooncake(const mw_peer_state *peer)
+{
+    return peer->session.dialect == MW_DIALECT_MOONCAKE;
+}
 
 /* NULL, with the error message set, if the handle is bad. */
 mw_peer_state *mw_peer_acquire(mw_core *core, mw_peer handle);

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "engine/core.h"
 #include "engine/guest.h"
+#include "engine/mooncake/visiting.h"
 #include "engine/peer.h"
 #include "engine/queue.h"
 #include "engine/routing.h"
@@ -35,6 +36,17 @@ static mw_status offload(mw_core *core, void (*job)(void *argument), void *argum
     return mw_workers_run(&core->workers, job, argument);
 }
 
+static bool derive(const mw_core *core, void *bytes, size_t count)
+{
+    uint8_t hash[MW_PROOF_BYTES];
+    if (!core->secret)
+        return true;
+    bool made = mw_secret_prove(core->secret, "moonwire transport", bytes, count, hash);
+    if (made)
+        memcpy(bytes, hash, MW_MIN(count, sizeof hash));
+    return made;
+}
+
 static const mw_transport_host host = {
     .size = sizeof host,
     .number_setting = number_setting,
@@ -51,6 +63,8 @@ static const mw_transport_host host = {
     .fail = mw_route_fail,
     .admit = mw_visit_admit,
     .count = mw_visit_count,
+    .relearn = mw_route_relearn,
+    .derive = derive,
 };
 
 const char *mw_transport_obstacle(const mw_transport_ops *ops)
@@ -93,6 +107,12 @@ static mw_status open_by_name(mw_core *core, const char *name)
                    name);
 }
 
+static bool serves_mooncake(const mw_transport_ops *ops, const char *protocol)
+{
+    return ops->size > offsetof(mw_transport_ops, learn) && ops->mooncake_protocol &&
+           strcmp(ops->mooncake_protocol, protocol) == 0;
+}
+
 mw_status mw_transports_open(mw_core *core, const char *protocol)
 {
     if (core->settings.force_tcp && strcmp(protocol, "auto") != 0 && strcmp(protocol, "tcp") != 0)
@@ -103,10 +123,15 @@ mw_status mw_transports_open(mw_core *core, const char *protocol)
     if (core->settings.force_tcp)
         protocol = "tcp";
     core->one_transport = strcmp(protocol, "auto") != 0;
-    if (core->one_transport)
-        return open_by_name(core, protocol);
+    mw_status named = core->one_transport ? open_by_name(core, protocol) : MW_OK;
+    if (named != MW_OK)
+        return named;
 
     for (const mw_transport_ops *const *ops = mw_builtin_transports; *ops; ops++) {
+        /* Asking for TCP includes Mooncake's way of using it. */
+        if (core->one_transport &&
+            (strcmp((*ops)->name, protocol) == 0 || !serves_mooncake(*ops, protocol)))
+            continue;
         mw_status status = open_transport(core, *ops);
         if (status != MW_OK && status != MW_ERR_UNSUPPORTED)
             return status;
@@ -126,6 +151,15 @@ int mw_transport_index(const mw_core *core, const char *name)
 {
     for (unsigned i = 0; i < core->transport_count; i++) {
         if (strcmp(core->transports[i].ops.name, name) == 0)
+            return (int)i;
+    }
+    return -1;
+}
+
+int mw_transport_for_mooncake(const mw_core *core, const char *protocol)
+{
+    for (unsigned i = 0; i < core->transport_count; i++) {
+        if (serves_mooncake(&core->transports[i].ops, protocol))
             return (int)i;
     }
     return -1;

@@ -22,8 +22,17 @@ const char *mw_transport_obstacle(const mw_transport_ops *ops);
 mw_status mw_transports_open(mw_core *core, const char *protocol);
 void mw_transports_close(mw_core *core);
 
-/* Its place in the engine's transports, or -1. */
+/* A place in the engine's transports, or -1. */
 int mw_transport_index(const mw_core *core, const char *name);
+int mw_transport_for_mooncake(const mw_core *core, const char *protocol);
+
+/* What a peer of that dialect calls the transport; NULL if it is not for such peers. */
+static inline const char *mw_transport_name_for(const mw_transport_ops *ops, bool mooncake)
+{
+    if (mooncake)
+        return ops->mooncake_protocol;
+    return ops->adopt || !ops->mooncake_protocol ? ops->name : NULL;
+}
 
 /* The number after the colon, or -1. */
 mw_status mw_location_index(const char *location, int *index);

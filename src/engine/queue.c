@@ -125,6 +125,9 @@ void mw_queue_bind(mw_batch *batch)
         batch->incarnation = peer->incarnation;
         batch->connected = true;
     } else {
+        /* No connection need break when a Mooncake node is replaced, so we may be the stale one. */
+        if (peer->route->transport->ops.learn)
+            peer->refresh_wanted = peer->chore_wanted = true;
         mw_queue_stop(batch, MW_ERR_RESTARTED,
                       "it is not the incarnation that was asked for; fetch its addresses again");
     }
@@ -270,7 +273,10 @@ void mw_route_finish(mw_route *route, mw_slice *slice)
     batch->reconnects = batch->interrupted_at = 0;
     route->peer->progressed = true;
     route->broke_last_time = false;
-    if (slice->refused && cut->merged) {
+    bool damaged = slice->refused && slice->verdicts[0] == MW_ERR_CHECKSUM; /* all of it, then */
+    if (damaged)
+        mw_entries_fail(&batch->entries, cut->begin.entry, mw_cut_end_entry(cut), MW_ERR_CHECKSUM);
+    if (slice->refused && cut->merged && !damaged) {
         /* A good entry may have been refused for its neighbour's sake. */
         cut->may_merge = false;
         send_again(cut);

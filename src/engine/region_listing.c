@@ -87,6 +87,24 @@ static int by_age(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
+bool mw_regions_snapshot(mw_regions *regions, mw_region_record **records, size_t *count)
+{
+    *count = 0;
+    mw_read_lock(&regions->lock);
+    *records = malloc((regions->count + 1) * sizeof **records);
+    for (const mw_registration *region = mw_region_tree_after(&regions->live, 0, 0);
+         region && *records;
+         region = mw_region_tree_after(&regions->live, region->start, region->serial)) {
+        if (region->memory.access != MW_LOCAL_ONLY)
+            (*records)[(*count)++] = (mw_region_record){
+                {region->start, region->memory.length, region->memory.access}, region->serial};
+    }
+    mw_read_unlock(&regions->lock);
+    if (*records)
+        qsort(*records, *count, sizeof **records, by_age);
+    return *records != NULL;
+}
+
 static mw_status fetch_regions(mw_core *core, mw_peer peer, mw_remote_region **regions,
                                size_t *count)
 {

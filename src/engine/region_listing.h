@@ -10,4 +10,7 @@
 mw_status mw_regions_list(mw_regions *regions, const mw_message *request, uint8_t **records,
                           uint32_t *bytes);
 
+/* Those that peers may use, oldest first, without locations. False: out of memory. */
+bool mw_regions_snapshot(mw_regions *regions, mw_region_record **records, size_t *count);
+
 #endif

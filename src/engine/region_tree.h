@@ -17,7 +17,8 @@ typedef struct mw_registration {
     /* For each right, the region below this node that grants it and ends last. */
     const struct mw_registration *furthest[MW_RIGHT_COUNT];
     int height;
-    bool withdrawn; /* an unregistration reported it busy */
+    bool withdrawn;  /* an unregistration reported it busy */
+    mw_access asked; /* which under Mooncake's rules may be more than it has */
     uint64_t start, end;
     uint64_t serial;
     mw_memory memory;

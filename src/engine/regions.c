@@ -66,7 +66,7 @@ uint32_t mw_regions_admit(mw_regions *regions, mw_op op, const mw_entry *spans, 
 
 /* ---- Registering ---------------------------------------------------------------------------- */
 
-static mw_status identify(const mw_region *wanted, mw_memory *memory)
+static mw_status identify(const mw_core *core, const mw_region *wanted, mw_memory *memory)
 {
     uint64_t start = (uintptr_t)wanted->address;
     if (!wanted->address || wanted->length == 0 || start + wanted->length < start)
@@ -77,7 +77,11 @@ static mw_status identify(const mw_region *wanted, mw_memory *memory)
     *memory =
         (mw_memory){.address = wanted->address, .length = wanted->length, .access = wanted->access};
     mw_status status = mw_devices_identify(wanted->location, memory);
-    if (status == MW_OK && wanted->access == MW_READ_WRITE && !memory->writable)
+    if (status != MW_OK && core->mooncake_rules)
+        status = mw_devices_identify(NULL, memory);
+    if (status == MW_OK && !memory->writable && core->mooncake_rules)
+        memory->access = MW_MIN(memory->access, MW_READ_ONLY);
+    if (status == MW_OK && memory->access == MW_READ_WRITE && !memory->writable)
         return mw_fail(MW_ERR_INVALID, "the memory is not writable; register it MW_READ_ONLY");
     return status;
 }
@@ -86,13 +90,14 @@ static mw_status create_registration(mw_core *core, const mw_region *wanted,
                                      mw_registration **created)
 {
     mw_memory memory;
-    mw_status status = identify(wanted, &memory);
+    mw_status status = identify(core, wanted, &memory);
     if (status != MW_OK)
         return status;
     mw_registration *region = calloc(1, sizeof *region + core->transport_count * sizeof(void *));
     if (!region)
         return mw_fail_no_memory("its record");
     region->memory = memory;
+    region->asked = wanted->access;
     mw_allocations_recognise(&core->allocations, &region->memory);
     region->start = (uintptr_t)memory.address;
     region->end = region->start + memory.length;
@@ -168,6 +173,8 @@ static mw_status register_regions(mw_core *core, const mw_region *wanted, size_t
     }
     if (status == MW_OK)
         status = publish(core, &fresh, count);
+    if (status == MW_OK)
+        mw_publisher_note_change(core->publisher);
     free_all(core, &fresh);
     return status;
 }
@@ -195,7 +202,7 @@ static mw_registration *take_newest_match(mw_region_tree *tree, const mw_region 
          region && region->start == start;
          region = mw_region_tree_before(tree, start, region->serial)) {
         if ((wanted->length == 0 || wanted->length == region->memory.length) &&
-            (wanted->access == 0 || wanted->access == region->memory.access)) {
+            (wanted->access == 0 || wanted->access == region->asked)) {
             mw_region_tree_remove(tree, region);
             return region;
         }
@@ -307,6 +314,7 @@ static mw_status unregister_regions(mw_core *core, const mw_region *wanted, size
     if (status != MW_OK || count == 0)
         return status;
 
+    mw_publisher_note_change(core->publisher);
     mw_bell_ring(core->write_arrived); /* whoever waits on a word there must give up */
     status = await_users(core, &leaving, deadline);
     mw_write_lock(&regions->lock);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "engine/core.h"
+#include "engine/mooncake/visiting.h"
 #include "engine/queue.h"
 #include "engine/session.h"
 
@@ -33,7 +34,8 @@ static mw_route *pick(mw_peer_state *peer, const mw_message *welcome)
     mw_peer_lock(peer);
     for (unsigned i = 0; i < peer->core->transport_count; i++) {
         mw_route *route = &peer->routes[i];
-        route->offered = list_has(welcome->transports, route->transport->ops.name);
+        const char *name = mw_transport_name_for(&route->transport->ops, mw_is_mooncake(peer));
+        route->offered = name && list_has(welcome->transports, name);
         if (!(welcome->flags & MW_WELCOME_RESUMED)) {
             route->refusal[0] = '\0';
             route->broke_last_time = false;
@@ -59,6 +61,8 @@ void mw_routing_choose(mw_peer_state *peer, const mw_message *welcome)
     const mw_transport *transport = route->transport;
     mw_status status =
         route->link ? MW_OK : transport->ops.link_create(transport->state, route, &route->link);
+    if (status == MW_OK && mw_is_mooncake(peer))
+        mw_visiting_teach(peer);
     if (status != MW_OK)
         mw_route_fail(route, status, mw_last_error());
     else if (transport->ops.connect)

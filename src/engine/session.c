@@ -4,11 +4,14 @@
 #include "engine/core.h"
 #include "engine/dialer.h"
 #include "engine/errands.h"
+#include "engine/lookup.h"
+#include "engine/mooncake/visiting.h"
 #include "engine/queue.h"
 #include "engine/routing.h"
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 /* How much doubt about when a restarted peer came up may count in a transfer's favour. */
 #define RESTART_DOUBT (100 * MW_MILLISECOND)
@@ -47,6 +50,15 @@ static void describe_stall(const mw_peer_state *peer, char cause[MW_CAUSE_SIZE])
              mw_seconds(peer->core->settings.stall_timeout));
 }
 
+/* A Mooncake node retires nothing and remembers nothing: a write that was cut off could still land
+ * after its repeat, and a notification could arrive twice. */
+static bool cannot_repeat(const mw_batch *batch, bool interrupted)
+{
+    return mw_is_mooncake(batch->peer) &&
+           ((interrupted && batch->entries.op == MW_WRITE) ||
+            (batch->errand.verb == MW_VERB_NOTIFY && batch->errand.sequence != 0));
+}
+
 static void judge_survivor(mw_batch *batch, int64_t now)
 {
     const mw_peer_state *peer = batch->peer;
@@ -61,6 +73,11 @@ static void judge_survivor(mw_batch *batch, int64_t now)
 
     if (fault->recovery == MW_RECOVER_NEVER || batch->reconnects > settings->max_reconnects) {
         mw_queue_stop(batch, fault->status, fault->cause);
+    } else if (cannot_repeat(batch, interrupted)) {
+        char cause[MW_CAUSE_SIZE];
+        snprintf(cause, sizeof cause, "%.150s, and to a Mooncake node it cannot safely go again",
+                 fault->cause);
+        mw_queue_stop(batch, MW_ERR_UNREACHABLE, cause);
     } else if (interrupted && now - batch->interrupted_at >= settings->stall_timeout) {
         /* Each reset restarts the stall clock, so a run of them needs a deadline of its own. */
         char cause[MW_CAUSE_SIZE];
@@ -126,6 +143,7 @@ static void tear_down(mw_peer_state *peer)
     bool surprising = had_work && peer->session.was_up && peer->fault.status != MW_ERR_CANCELLED;
     mw_core_log(peer->core, surprising ? MW_LOG_INFO : MW_LOG_DEBUG, "lost peer %s: %s", peer->name,
                 peer->fault.cause);
+    peer->session.ended_by_us = peer->session.was_up && peer->fault.recovery == MW_RECOVER_ALWAYS;
     peer->session.was_up = peer->session.welcomed = false;
 }
 
@@ -205,6 +223,8 @@ static void keep_link_busy(mw_peer_state *peer)
         waiting[traffic] = peer->state == MW_LINK_UP && !mw_list_empty(&peer->ready[traffic]);
     mw_peer_unlock(peer);
 
+    if (mw_is_mooncake(peer))
+        mw_visiting_work(peer);
     for (uint32_t stream = 0; stream < MW_MAX_STREAMS; stream++) {
         if (streams & (UINT32_C(1) << stream))
             mw_dialer_join(peer, stream);
@@ -283,6 +303,8 @@ void mw_session_init(mw_peer_state *peer)
 
 void mw_session_destroy(void *peer)
 {
-    mw_ticker_stop(&((mw_peer_state *)peer)->session.ticker);
-    mw_dialer_forget(peer);
+    mw_session *session = &((mw_peer_state *)peer)->session;
+    mw_ticker_stop(&session->ticker);
+    mw_lookup_forget(peer);
+    free(session->descriptor.regions);
 }

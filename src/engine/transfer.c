@@ -1,9 +1,9 @@
 /* The public calls on transfers. */
 #include "base/error.h"
+#include "base/sized.h"
 #include "engine/batch.h"
 #include "engine/core.h"
 #include "engine/queue.h"
-#include "engine/sized.h"
 
 static mw_verb verb_of(const mw_request *request)
 {

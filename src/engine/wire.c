@@ -1,6 +1,7 @@
 #include "engine/wire.h"
 
 #include "base/bytes.h"
+#include "base/checksum.h"
 #include "base/common.h"
 
 /* Follows the version byte. Mooncake starts with a 64-bit length whose upper half is zero. */
@@ -30,9 +31,12 @@ static const field layouts[][MOST_FIELDS + 1] = {
                          FIELD(TEXT, transports)},
     [MW_MESSAGE_JOINED] = {{FIELD_END}},
     [MW_MESSAGE_REFUSAL] = {FIELD(32, status), FIELD(TEXT, text)},
-    [MW_MESSAGE_REQUEST] = {FIELD(64, sequence), FIELD(32, verb), FIELD(PAYLOAD, payload_bytes)},
+    [MW_MESSAGE_REQUEST] = {FIELD(64, sequence), FIELD(32, verb), FIELD(64, checksum),
+                            FIELD(PAYLOAD, payload_bytes)},
     [MW_MESSAGE_ANSWER] = {FIELD(64, sequence), FIELD(32, status), FIELD(PAYLOAD, payload_bytes)},
     [MW_MESSAGE_PULSE] = {{FIELD_END}},
+    [MW_MESSAGE_CHALLENGE] = {FIELD(PAYLOAD, payload_bytes)},
+    [MW_MESSAGE_PROOF] = {FIELD(PAYLOAD, payload_bytes)},
 };
 
 void mw_preamble_encode(uint8_t bytes[MW_PREAMBLE_BYTES])
@@ -80,8 +84,12 @@ uint32_t mw_header_body_bytes(const uint8_t header[MW_HEADER_BYTES])
     return mw_load32(header);
 }
 
-/* A peer's text ends up in logs and messages, so it must not carry control characters. */
-static void copy_printable(char *to, const uint8_t *from, size_t length)
+uint64_t mw_request_checksum(const mw_message *request)
+{
+    return mw_checksum(request->payload, request->payload_bytes, request->sequence) | 1;
+}
+
+void mw_copy_printable(char *to, const uint8_t *from, size_t length)
 {
     for (size_t i = 0; i < length; i++)
         to[i] = (char)(from[i] >= ' ' && from[i] <= '~' ? from[i] : '?');
@@ -106,7 +114,7 @@ static size_t decode_field(const field *layout, const uint8_t *at, size_t left, 
     if (value > left - 4 || (layout->kind == FIELD_TEXT && value >= layout->size))
         return 0;
     if (layout->kind == FIELD_TEXT) {
-        copy_printable(member, at + 4, value);
+        mw_copy_printable(member, at + 4, value);
     } else {
         message->payload = at + 4;
         message->payload_bytes = value;
@@ -162,6 +170,6 @@ void mw_region_record_decode(const uint8_t bytes[MW_REGION_RECORD_BYTES], mw_reg
                    .access = mw_load32(bytes + 24) == MW_READ_WRITE ? MW_READ_WRITE : MW_READ_ONLY},
         .serial = mw_load64(bytes + 8),
     };
-    copy_printable(record->region.location, bytes + 32,
-                   strnlen((const char *)bytes + 32, MW_LABEL_SIZE - 1));
+    mw_copy_printable(record->region.location, bytes + 32,
+                      strnlen((const char *)bytes + 32, MW_LABEL_SIZE - 1));
 }

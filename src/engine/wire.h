@@ -21,7 +21,7 @@ enum {
 /* Optional abilities. An end uses one only if both greetings have its bit. None is defined. */
 #define MW_WIRE_FEATURES UINT64_C(0)
 
-typedef enum mw_dialect { MW_DIALECT_MOONWIRE, MW_DIALECT_MOONCAKE, MW_DIALECT_OTHER } mw_dialect;
+typedef enum mw_dialect { MW_DIALECT_OTHER, MW_DIALECT_MOONWIRE, MW_DIALECT_MOONCAKE } mw_dialect;
 
 typedef enum mw_message_type {
     MW_MESSAGE_HELLO = 1,
@@ -32,6 +32,8 @@ typedef enum mw_message_type {
     MW_MESSAGE_REQUEST = 6,
     MW_MESSAGE_ANSWER = 7,
     MW_MESSAGE_PULSE = 8,
+    MW_MESSAGE_CHALLENGE = 9,
+    MW_MESSAGE_PROOF = 10,
 } mw_message_type;
 
 typedef enum mw_verb { MW_VERB_NONE, MW_VERB_PING, MW_VERB_NOTIFY, MW_VERB_REGIONS } mw_verb;
@@ -49,6 +51,7 @@ typedef struct mw_message {
     uint64_t epoch;       /* counts the sender's connection attempts */
     uint64_t uptime;      /* nanoseconds since the sender's engine started */
     uint64_t sequence;
+    uint64_t checksum; /* of a request's payload; 0 if there is none */
     uint32_t stream;
     uint32_t verb;
     int32_t status;
@@ -68,6 +71,12 @@ size_t mw_message_encode(const mw_message *message,
                          uint8_t bytes[MW_HEADER_BYTES + MW_MAX_FIELD_BYTES]);
 
 uint32_t mw_header_body_bytes(const uint8_t header[MW_HEADER_BYTES]);
+
+/* A peer's text ends up in logs and messages, so it must not carry control characters. */
+void mw_copy_printable(char *to, const uint8_t *from, size_t length);
+
+/* Never 0. */
+uint64_t mw_request_checksum(const mw_message *request);
 
 /* Takes a header and its body. False if they are malformed. */
 bool mw_message_decode(const uint8_t *bytes, size_t size, mw_message *message);

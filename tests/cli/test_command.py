@@ -242,7 +242,7 @@ class Mistakes(CommandTest):
             ("bench --memory=cuda:0", "cuda:0"),
             ("bench --memory=cpu:999", "cpu:999"),
             ("bench --buffer_size=60000G", "--buffer_size"),
-            ("bench --metadata_server=redis://127.0.0.1:1", "P2PHANDSHAKE"),
+            ("bench --metadata_server=redis://127.0.0.1:1", "redis://127.0.0.1:1"),
             ("bench stray", "stray"),
             ("ping", "HOST:PORT"),
             ("ping localhost", "no port"),
@@ -296,7 +296,7 @@ class Information(CommandTest):
 
     def test_the_manual_has_every_flag(self):
         manual = (DOCS / "command.md").read_text()
-        for command in ("bench", "ping", "info"):
+        for command in ("bench", "ping", "info", "metadata-server"):
             flags = re.findall(r"^  (--\w+)", run(command, "--help").stdout, re.MULTILINE)
             self.assertTrue(flags)
             self.assertEqual([flag for flag in flags if f"`{flag}" not in manual], [])

@@ -28,6 +28,21 @@ class Installed(unittest.TestCase):
     def test_the_command_finds_its_library(self):
         self.assertIn("tcp", output_of(self.prefix / "bin/moonwire", "--list-transports"))
 
+    def test_a_missing_module_turns_off_one_feature_and_says_why(self):
+        moved = self.scratch / "moved"
+        shutil.copytree(self.prefix, moved, symlinks=True)
+        self.assertNotIn("unavailable", output_of(moved / "bin/moonwire", "info"))
+        next(moved.glob("**/service_crypto.so")).unlink()
+        next(moved.glob("**/store_redis.so")).write_text("not a library")
+        info = output_of(moved / "bin/moonwire", "info")
+        self.assertRegex(info, "crypto +unavailable: .* libcrypto")
+        self.assertRegex(info, "redis +unavailable: .*cannot be loaded")
+        self.assertRegex(info, "etcd +available")
+        ping = [moved / "bin/moonwire", "ping", "127.0.0.1:1"]
+        environment = os.environ | {"MOONWIRE_SECRET": "hunter2"}
+        done = subprocess.run(ping, env=environment, capture_output=True, text=True)
+        self.assertIn("a secret is set, but it needs libcrypto", done.stderr)
+
     def test_exactly_the_declared_functions_are_exported_with_versions(self):
         headers = "".join(path.read_text() for path in self.prefix.glob("include/moonwire/*.h"))
         declared = set(re.findall(r"^\w[\w ]*[ *](mw_\w+)\(", headers, re.MULTILINE))
@@ -37,7 +52,7 @@ class Installed(unittest.TestCase):
 
     def test_the_library_needs_only_libc_and_jansson(self):
         needed = re.findall(r"NEEDED.*\[(lib\w+)", output_of("readelf", "-d", self.library))
-        self.assertEqual(set(needed) - {"libpthread"}, {"libc", "libjansson"})
+        self.assertEqual(set(needed) - {"libpthread", "libdl"}, {"libc", "libjansson"})
 
     def test_each_header_compiles_alone_as_c_and_cpp(self):
         headers = list(self.prefix.glob("include/moonwire/*.h"))

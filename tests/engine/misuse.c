@@ -200,7 +200,7 @@ TEST(bad_options_are_refused_with_a_reason)
     } cases[] = {
         {MW_ENGINE_OPTIONS(.protocol = "pigeon"), "pigeon"},
         {MW_ENGINE_OPTIONS(.protocol = "rdma", .settings = SETTINGS("force_tcp=on")), "FORCE_TCP"},
-        {MW_ENGINE_OPTIONS(.metadata = "etcd://127.0.0.1:1"), "P2PHANDSHAKE"},
+        {MW_ENGINE_OPTIONS(.metadata = "pigeon://127.0.0.1:1"), "P2PHANDSHAKE"},
         {MW_ENGINE_OPTIONS(.name = "127.0.0.1:99999"), "port"},
         {MW_ENGINE_OPTIONS(.settings = SETTINGS("tcp_congestion=hope")), "hope"},
     };

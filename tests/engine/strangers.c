@@ -25,8 +25,12 @@ PAIR_TEST(nonsense_is_hung_up_on_and_the_engine_goes_on)
         const char *bytes;
         size_t size;
     } inputs[] = {
-        {BYTES("\0\0\0\0\0\0\0\0")},     /* Mooncake's empty frame */
-        {BYTES("\3\0\0\0\0\0\0\0\3{}")}, /* Mooncake's probe */
+        {BYTES("\0\0\0\0\0\0\0\0")},       /* Mooncake's empty frame */
+        {BYTES("\3\0\0\0\0\0\0\0\3{}")},   /* Mooncake's probe */
+        {BYTES("\3\0\0\0\0\0\0\0\x09{}")}, /* of an unknown type */
+        {BYTES("\3\0\0\0\0\0\0\0\1[]")},
+        {BYTES("\x0b\0\0\0\0\0\0\0\2{\"name\":7}")},
+        {BYTES("\1\0\x10\0\0\0\0\0\1")}, /* oversized */
         {BYTES("GET / HTTP/1.1\r\nHost: x\r\n\r\n")},
         {BYTES("\x16\x03\x01\x02\x00\x01\x00\x01\xfc")}, /* TLS */
         {BYTES("\1MOONWIR\xff\xff\xff\xff\1\0\0\0")},    /* oversized */
@@ -87,7 +91,8 @@ PAIR_TEST(a_peer_that_asks_and_never_reads_is_throttled)
     static const char hello[] = "\1MOONWIR\x30\0\0\0\1\0\0\0"
                                 "\0\0\0\0\0\0\0\0\1\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
                                 "\0\0\0\0\0\0\0\0\1\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
-    static const char list_regions[] = "\x20\0\0\0\6\0\0\0\1\0\0\0\0\0\0\0\3\0\0\0\x10\0\0\0"
+    static const char list_regions[] = "\x28\0\0\0\6\0\0\0\1\0\0\0\0\0\0\0\3\0\0\0"
+                                       "\0\0\0\0\0\0\0\0\x10\0\0\0"
                                        "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
     pair *p = PAIR(0);
     assert_ok(target_register_many(&p->target, 4096, 8, 8));
@@ -95,7 +100,8 @@ PAIR_TEST(a_peer_that_asks_and_never_reads_is_throttled)
     assert_int_equal(send(fd, BYTES(hello), MSG_NOSIGNAL), sizeof hello - 1);
     for (int i = 0; i < 1000; i++) /* the answers would be 200 MB */
         assert_int_equal(send(fd, BYTES(list_regions), MSG_NOSIGNAL), sizeof list_regions - 1);
-    static const char notify[] = "\x10\0\0\0\6\0\0\0\2\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0";
+    static const char notify[] = "\x19\0\0\0\6\0\0\0\2\0\0\0\0\0\0\0\2\0\0\0"
+                                 "\0\0\0\0\0\0\0\0\1\0\0\0\0";
     assert_int_equal(send(fd, BYTES(notify), MSG_NOSIGNAL), sizeof notify - 1);
 
     received taken;

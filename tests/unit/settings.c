@@ -36,7 +36,7 @@ SETTINGS_TEST(bad_values_are_errors)
     static const char *const bad[] = {
         "stall_timeout=0", "stall_timeout=-1", "stall_timeout=1,5",         "stall_timeout=1e3",
         "stall_timeout=",  "stall_timeout=3h", "tcp_threads=1.5",           "tcp_threads=65",
-        "force_tcp=maybe", "log_level=loud",   "no_such_setting=1",         "spin",
+        "force_tcp=maybe", "log_level=loud",   "no_such_setting",           "spin",
         "spin=1.2.3us",    "spin=.",           "spin=99999999999999999999",
     };
     mw_settings settings;
@@ -45,8 +45,11 @@ SETTINGS_TEST(bad_values_are_errors)
         assert_error_mentions(bad[i]);
     }
     setenv("MC_TRANSFER_TIMEOUT", "soon", 1);
+    assert_ok(mw_settings_load(&settings, NULL)); /* as Mooncake would start */
+    assert_int_equal(settings.stall_timeout, 30 * MW_SECOND);
+    setenv("MOONWIRE_STALL_TIMEOUT", "soon", 1);
     assert_status(mw_settings_load(&settings, NULL), MW_ERR_INVALID);
-    assert_error_mentions("MC_TRANSFER_TIMEOUT=soon");
+    assert_error_mentions("MOONWIRE_STALL_TIMEOUT=soon");
 }
 
 SETTINGS_TEST(options_beat_our_variables_which_beat_mooncakes)
@@ -84,10 +87,15 @@ SETTINGS_TEST(a_misspelt_variable_draws_a_warning_with_the_likely_name)
     assert_non_null(strstr(line, "did you mean MOONWIRE_STALL_TIMEOUT?"));
 }
 
-SETTINGS_TEST(a_secret_is_not_silently_ignored)
+SETTINGS_TEST(a_secret_is_never_shown)
 {
     mw_settings settings;
-    setenv("MOONWIRE_SECRET", "hunter2", 1);
-    assert_status(mw_settings_load(&settings, NULL), MW_ERR_UNSUPPORTED);
+    assert_status(mw_settings_load(&settings, SETTINGS("secrett=hunter2")), MW_ERR_INVALID);
     assert_null(strstr(mw_last_error(), "hunter2"));
+    char *description = NULL;
+    setenv("MOONWIRE_SECRET", "hunter2", 1);
+    assert_ok(mw_describe(&description));
+    assert_null(strstr(description, "hunter2"));
+    assert_null(mw_setting_in_environment("secret"));
+    mw_free(description);
 }

@@ -31,12 +31,16 @@ static const struct {
     SAMPLE(U32("\0") U32("\4"), .type = MW_MESSAGE_JOINED),
     SAMPLE(U32("\x0a") U32("\5") "\xf0\xff\xff\xff" U32("\2") "no", .type = MW_MESSAGE_REFUSAL,
            .status = MW_ERR_DISCONNECTED, .text = "no"),
-    SAMPLE(U32("\x12") U32("\6") U64("\7") U32("\2") U32("\2") "hi", .type = MW_MESSAGE_REQUEST,
-           .sequence = 7, .verb = MW_VERB_NOTIFY, .payload = (const uint8_t *)"hi",
-           .payload_bytes = 2),
+    SAMPLE(U32("\x1a") U32("\6") U64("\7") U32("\2") U64("\3") U32("\2") "hi",
+           .type = MW_MESSAGE_REQUEST, .sequence = 7, .verb = MW_VERB_NOTIFY, .checksum = 3,
+           .payload = (const uint8_t *)"hi", .payload_bytes = 2),
     SAMPLE(U32("\x10") U32("\7") U64("\7") "\xee\xff\xff\xff" U32("\0"), .type = MW_MESSAGE_ANSWER,
            .sequence = 7, .status = MW_ERR_QUEUE_FULL),
     SAMPLE(U32("\0") U32("\x08"), .type = MW_MESSAGE_PULSE),
+    SAMPLE(U32("\5") U32("\x09") U32("\1") "n", .type = MW_MESSAGE_CHALLENGE,
+           .payload = (const uint8_t *)"n", .payload_bytes = 1),
+    SAMPLE(U32("\5") U32("\x0a") U32("\1") "p", .type = MW_MESSAGE_PROOF,
+           .payload = (const uint8_t *)"p", .payload_bytes = 1),
 };
 
 static void assert_encodes_as_sample(const mw_message *message, size_t sample)

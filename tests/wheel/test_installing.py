@@ -13,7 +13,7 @@ import pytest
 from processes import Remote
 
 ROOT = Path(__file__).parents[2]
-MOONCAKE = "mooncake-transfer-engine-non-cuda==0.3.13.post1"
+MOONCAKE = (ROOT / "tools/requirements/mooncake.txt").read_text().strip()
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -60,6 +60,7 @@ class Environment:
             assert (
                 b(f"drop_in.transfer_sync_write({name!r}, region.address, {address + 8}, 2)") == 0
             )
+            assert a("{each['available'] for each in moonwire.info()['modules']}") == {True}
             assert a("memory") == b"8923456701"
             ours = re.findall(
                 r"/\S*(?:moonwire|jansson)\S*\.so", a("open('/proc/self/maps').read()")
@@ -112,7 +113,7 @@ def test_one_wheel_serves_every_python_and_needs_only_libc(wheels, tmp_path):
     with zipfile.ZipFile(wheels["moonwire"]) as wheel:
         wheel.extractall(tmp_path)
     package = tmp_path / "moonwire"
-    libraries = list(package.glob("lib/**/*.so*"))
+    libraries = list(package.glob("lib/*.so*"))
     binaries = [*libraries, package / "_native.abi3.so", package / "bin/moonwire"]
     needed = set(re.findall(r"NEEDED.*\[(\S+)\]", run("readelf", "-d", *binaries)))
     outside = {name.split(".")[0] for name in needed - {path.name for path in libraries}}

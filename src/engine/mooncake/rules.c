@@ -1,4 +1,4 @@
-#include "engine/mooncake_rules.h"
+#include "engine/mooncake/rules.h"
 
 #include "base/address.h"
 #include "base/error.h"
@@ -23,24 +23,25 @@ mw_status mw_mooncake_open_transports(mw_core *core, const char *wish)
     return MW_OK;
 }
 
-/* Ascend's callers append the device, as in "10.0.0.1:12345:npu_2". */
-static mw_status host_of(const char *name, mw_endpoint *endpoint)
+void mw_mooncake_plain_name(const char *name, char plain[2 * MW_NAME_SIZE])
 {
-    char plain[2 * MW_NAME_SIZE];
-    mw_copy_text(plain, sizeof plain, name);
+    mw_copy_text(plain, (size_t)2 * MW_NAME_SIZE, name);
     char *device = strstr(plain, ":npu_");
     if (device)
         *device = '\0';
-    mw_status status = mw_endpoint_parse(plain, false, endpoint);
-    endpoint->port = 0;
-    return status;
 }
 
-static mw_status listen_everywhere_as(mw_core *core, const char *host)
+/* Whatever stands in the port's place is ignored, and no host means any. */
+static mw_status host_of(const char *name, mw_endpoint *endpoint)
 {
-    mw_copy_text(core->settings.advertise_host, sizeof core->settings.advertise_host, host);
-    mw_status status = mw_listener_open(core, "[::]");
-    return status == MW_ERR_ADDRESS ? mw_listener_open(core, "0.0.0.0") : status;
+    char plain[2 * MW_NAME_SIZE];
+    mw_mooncake_plain_name(name, plain);
+    char *colon = strrchr(plain, ':');
+    if (colon && mw_endpoint_parse(plain, false, endpoint) != MW_OK)
+        *colon = '\0';
+    mw_status status = mw_endpoint_parse(*plain ? plain : "0.0.0.0", false, endpoint);
+    endpoint->port = 0;
+    return status;
 }
 
 /* Mooncake listens everywhere, and only tells peers the host. We do so too where that matters: a
@@ -52,10 +53,11 @@ mw_status mw_mooncake_listen(mw_core *core, const char *name)
     if (status != MW_OK)
         return status;
     if (strcasecmp(endpoint.host, "localhost") == 0)
-        return mw_listener_open(core, "127.0.0.1");
+        return mw_listener_open(core, &(mw_endpoint){"127.0.0.1"});
     mw_addresses addresses;
-    if (!mw_resolve_numeric(&endpoint, &addresses))
-        return listen_everywhere_as(core, endpoint.host);
-    status = mw_listener_open(core, endpoint.host);
-    return status == MW_ERR_ADDRESS ? listen_everywhere_as(core, endpoint.host) : status;
+    if (mw_resolve_numeric(&endpoint, &addresses) && mw_address_is_ours(&addresses.items[0]))
+        return mw_listener_open(core, &endpoint);
+    mw_copy_text(core->settings.advertise_host, sizeof core->settings.advertise_host,
+                 endpoint.host);
+    return mw_listener_open_everywhere(core, 0);
 }

@@ -129,12 +129,15 @@ static mw_status invite(shm_transport *shm, mw_visit *visit, void **served, int 
     mw_write_unlock(&shm->lock);
     *served = guest;
 
+    shm_invitation public = guest->invitation;
+    if (!shm->host->derive(shm->core, &guest->invitation, sizeof guest->invitation))
+        return mw_fail_no_memory("an invitation");
     int listener = shm_listen(&guest->invitation);
     if (listener < 0)
         return mw_fail(MW_ERR_SYSTEM, "cannot make a local socket: %s", mw_errno_text(errno));
     mw_status status = mw_loop_watch(shm->loops[0], &guest->listener, listener, EPOLLIN);
     if (status == MW_OK)
-        send(stream, &guest->invitation, sizeof guest->invitation, MSG_NOSIGNAL);
+        send(stream, &public, sizeof public, MSG_NOSIGNAL);
     else
         close(listener);
     return status;

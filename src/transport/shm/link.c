@@ -144,8 +144,11 @@ static mw_status send_offer(shm_link *link)
     return status;
 }
 
-static mw_status accept_invitation(shm_link *link, const shm_invitation *invitation)
+/* With a secret, the socket's name proves it for the target, and the token for us. */
+static mw_status accept_invitation(shm_link *link, shm_invitation *invitation)
 {
+    if (!link->set.host->derive(link->shm->core, invitation, sizeof *invitation))
+        return mw_fail_no_memory("an invitation");
     shm_connection *connection = shm_connection_create();
     if (!connection)
         return mw_fail_no_memory("a connection");

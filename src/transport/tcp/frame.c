@@ -13,10 +13,11 @@ bool tcp_header_decode(const uint8_t bytes[TCP_HEADER_BYTES], tcp_header *header
 {
     uint32_t type = mw_load32(bytes);
     uint32_t count = mw_load32(bytes + 4);
-    if (type < TCP_FRAME_READ || type > TCP_FRAME_PULSE || count > TCP_MAX_SPANS)
+    if (type < TCP_FRAME_READ || (type > TCP_FRAME_PULSE && type != TCP_FRAME_ENVELOPE) ||
+        count > TCP_MAX_SPANS)
         return false;
     *header = (tcp_header){.type = (tcp_frame_type)type, .count = count};
-    if (type == TCP_FRAME_PULSE)
+    if (type >= TCP_FRAME_PULSE)
         return count == 0;
     return type == TCP_FRAME_REPLY || count > 0;
 }

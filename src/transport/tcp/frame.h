@@ -17,6 +17,8 @@ typedef enum tcp_frame_type {
     TCP_FRAME_WRITE = 2, /* `count` spans, then their data */
     TCP_FRAME_REPLY = 3, /* no verdicts or one for each span; then, to a read, the admitted data */
     TCP_FRAME_PULSE = 4, /* the target is still receiving a frame */
+    /* One of the first three, with a checksum. No one flipped bit turns it into any of them. */
+    TCP_FRAME_ENVELOPE = 0x35,
 } tcp_frame_type;
 
 typedef struct tcp_header {

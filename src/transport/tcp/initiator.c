@@ -2,7 +2,7 @@
 #include "base/error.h"
 #include "base/socket.h"
 #include "transport/lanes.h"
-#include "transport/tcp/stream.h"
+#include "transport/tcp/envelope.h"
 #include "transport/tcp/tcp.h"
 
 #include <stdlib.h>
@@ -11,10 +11,15 @@
 #define WINDOW_BYTES (8 * MW_MIB)
 #define WINDOW_SLICES 128
 
+/* Reads measure faster in frames that fit a core's cache, and envelopes are copied through it. */
+#define CACHED_FRAME_BYTES (256 * MW_KIB)
+
 typedef struct tcp_lane {
     mw_lane base;
     uint32_t stream;
     uint64_t frame_bytes;
+    bool checksum;
+    bool reading; /* the last slice was a read, so the next probably is */
     bool dialled; /* since the last reset */
     mw_watch watch;
     mw_slice *oldest, *newest; /* unanswered; the target replies in order */
@@ -24,6 +29,7 @@ typedef struct tcp_lane {
     tcp_output output;
     tcp_payload incoming;
     tcp_input *input;
+    tcp_envelope outgoing_envelope, incoming_envelope;
 } tcp_lane;
 
 typedef struct tcp_link {
@@ -51,6 +57,8 @@ static bool succeeded(tcp_lane *lane, tcp_result result)
 {
     if (result == TCP_BROKEN && errno == EFAULT)
         break_lane(lane, MW_ERR_SYSTEM, "registered memory is no longer mapped");
+    else if (result == TCP_BROKEN && errno == EBADMSG)
+        break_lane(lane, MW_ERR_CHECKSUM, "the size of a reply was damaged on its way");
     else if (result == TCP_BROKEN)
         break_lane(lane, MW_ERR_UNREACHABLE,
                    errno == 0 ? "the connection was closed" : mw_errno_text(errno));
@@ -61,16 +69,13 @@ static bool succeeded(tcp_lane *lane, tcp_result result)
 
 static bool malformed(tcp_lane *lane)
 {
-    break_lane(lane, MW_ERR_PROTOCOL, "it sent a malformed reply");
+    break_lane(lane, lane->checksum ? MW_ERR_CHECKSUM : MW_ERR_PROTOCOL,
+               "it sent a malformed reply");
     return false;
 }
 
-static bool read_verdicts(tcp_lane *lane, mw_slice *slice)
+static bool apply_verdicts(tcp_lane *lane, mw_slice *slice, const uint8_t *bytes)
 {
-    const uint8_t *bytes = NULL;
-    if (!succeeded(lane,
-                   tcp_peek(lane->watch.fd, lane->input, TCP_HEADER_BYTES + slice->count, &bytes)))
-        return false;
     if (!tcp_verdicts_decode(bytes + TCP_HEADER_BYTES, slice->count, slice->verdicts))
         return malformed(lane);
     slice->refused = true;
@@ -78,6 +83,37 @@ static bool read_verdicts(tcp_lane *lane, mw_slice *slice)
         if (slice->verdicts[i] != MW_OK)
             slice->spans[i].length = 0;
     }
+    return true;
+}
+
+static bool read_verdicts(tcp_lane *lane, mw_slice *slice)
+{
+    const uint8_t *bytes = NULL;
+    return succeeded(lane, tcp_peek(lane->watch.fd, lane->input, TCP_HEADER_BYTES + slice->count,
+                                    &bytes)) &&
+           apply_verdicts(lane, slice, bytes);
+}
+
+/* An empty envelope says that the request was damaged. */
+static bool unpack_reply(tcp_lane *lane, mw_slice *slice)
+{
+    const uint8_t *frame = tcp_envelope_open(&lane->incoming_envelope);
+    if (!frame) {
+        slice->refused = true;
+        memset(slice->verdicts, MW_ERR_CHECKSUM, slice->count);
+        return true;
+    }
+    size_t left = lane->incoming_envelope.frame_bytes - TCP_HEADER_BYTES;
+    tcp_header header;
+    if (!tcp_header_decode(frame, &header) || header.type != TCP_FRAME_REPLY ||
+        header.count > left || (header.count != 0 && header.count != slice->count))
+        return malformed(lane);
+    if (header.count != 0 && !apply_verdicts(lane, slice, frame))
+        return false;
+    uint32_t spans = slice->op == MW_READ ? slice->count : 0;
+    if (left - header.count != tcp_spans_bytes(slice->spans, spans))
+        return malformed(lane);
+    tcp_scatter(frame + TCP_HEADER_BYTES + header.count, slice->spans, spans);
     return true;
 }
 
@@ -92,9 +128,14 @@ static bool read_header(tcp_lane *lane)
         return malformed(lane);
     if (header.type != TCP_FRAME_PULSE) {
         mw_slice *slice = lane->oldest;
-        if (header.type != TCP_FRAME_REPLY || !slice || (lane->sending && slice == lane->newest) ||
+        if (header.type != (lane->checksum ? TCP_FRAME_ENVELOPE : TCP_FRAME_REPLY) || !slice ||
+            (lane->sending && slice == lane->newest) ||
             (header.count != 0 && header.count != slice->count))
             return malformed(lane);
+        if (lane->checksum)
+            return lane->receiving =
+                       succeeded(lane, tcp_envelope_expect(&lane->incoming_envelope, lane->watch.fd,
+                                                           lane->input, &lane->incoming));
         if (header.count != 0 && !read_verdicts(lane, slice))
             return false;
         lane->incoming = tcp_payload_of(slice->spans, slice->op == MW_READ ? slice->count : 0);
@@ -115,7 +156,8 @@ static mw_slice *pop_oldest(tcp_lane *lane)
 
 static bool read_data(tcp_lane *lane)
 {
-    if (!succeeded(lane, tcp_receive(lane->watch.fd, lane->input, &lane->incoming)))
+    if (!succeeded(lane, tcp_receive(lane->watch.fd, lane->input, &lane->incoming)) ||
+        (lane->checksum && !unpack_reply(lane, lane->oldest)))
         return false;
     lane->receiving = false;
     if (lane->base.traffic == MW_TRAFFIC_BULK || lane->oldest->refused)
@@ -137,13 +179,32 @@ static bool receive_replies(tcp_lane *lane)
 
 /* ---- Requests ------------------------------------------------------------------------------- */
 
+static bool seal_request(tcp_lane *lane, const mw_slice *slice)
+{
+    tcp_output *output = &lane->output;
+    uint32_t spans = slice->op == MW_WRITE ? slice->count : 0;
+    uint8_t *frame = tcp_envelope_fill(&lane->outgoing_envelope,
+                                       output->head_bytes + tcp_spans_bytes(slice->spans, spans));
+    if (!frame) {
+        break_lane(lane, MW_ERR_NO_MEMORY, "out of memory for a checked frame");
+        return false;
+    }
+    memcpy(frame, output->head, output->head_bytes);
+    tcp_gather(frame + output->head_bytes, slice->spans, spans);
+    output->head_bytes = 0;
+    output->payload = tcp_envelope_seal(&lane->outgoing_envelope);
+    return true;
+}
+
 static bool start_request(tcp_lane *lane)
 {
     if (lane->slice_count == WINDOW_SLICES)
         return false;
-    mw_slice *slice = mw_lane_take(&lane->base, lane->frame_bytes, WINDOW_BYTES);
+    uint64_t most = lane->reading || lane->checksum ? CACHED_FRAME_BYTES : UINT64_MAX;
+    mw_slice *slice = mw_lane_take(&lane->base, MW_MIN(lane->frame_bytes, most), WINDOW_BYTES);
     if (!slice)
         return false;
+    lane->reading = slice->op == MW_READ;
     if (lane->oldest) {
         lane->newest->next = slice;
     } else {
@@ -156,7 +217,7 @@ static bool start_request(tcp_lane *lane)
     lane->output.head_bytes = tcp_request_encode(slice, lane->output.head);
     lane->output.payload = tcp_payload_of(slice->spans, slice->op == MW_WRITE ? slice->count : 0);
     lane->sending = true;
-    return true;
+    return !lane->checksum || seal_request(lane, slice);
 }
 
 /* Sends about a frame's worth, which is one turn. */
@@ -227,6 +288,7 @@ mw_status tcp_link_create(void *transport, mw_route *route, void **created)
                      tcp->threads[(first_thread + i) % tcp->thread_count].loop);
         lane->stream = i;
         lane->frame_bytes = tcp->frame_bytes;
+        lane->checksum = tcp->checksum;
         lane->watch = (mw_watch){.ready = on_ready, .fd = -1};
     }
     *created = link;
@@ -240,6 +302,8 @@ void tcp_link_destroy(void *handle)
     for (unsigned i = 0; i < link->set.count; i++) {
         free(link->lanes[i].input);
         free(link->lanes[i].output.head);
+        tcp_envelope_free(&link->lanes[i].outgoing_envelope);
+        tcp_envelope_free(&link->lanes[i].incoming_envelope);
     }
     free(link);
 }

@@ -1,14 +1,20 @@
 /* Serving a peer's requests. Each connection belongs to one I/O thread and so needs no lock. */
 #include "base/error.h"
 #include "base/socket.h"
-#include "transport/tcp/stream.h"
+#include "transport/tcp/envelope.h"
 #include "transport/tcp/tcp.h"
 
 #include <stdlib.h>
 
 #define PULSE_INTERVAL (50 * MW_MILLISECOND)
 
-typedef enum served_state { AWAITING_REQUEST, RECEIVING_WRITE, SENDING_READ } served_state;
+typedef enum served_state {
+    AWAITING_REQUEST,
+    RECEIVING_WRITE,
+    SENDING_READ,
+    RECEIVING_ENVELOPE,
+    SENDING_ENVELOPE
+} served_state;
 
 typedef struct served_lane {
     mw_watch watch;
@@ -23,6 +29,7 @@ typedef struct served_lane {
     uint32_t span_count;
     uint32_t refused;
     tcp_payload incoming;
+    tcp_envelope envelope; /* first the request, then its reply */
 
     tcp_output output;
     tcp_input input;
@@ -46,9 +53,10 @@ static void enter_frame(served_lane *lane, served_state state)
 
 static void leave_frame(served_lane *lane)
 {
-    if (lane->state == AWAITING_REQUEST)
-        return;
+    bool entered = lane->state == RECEIVING_WRITE || lane->state == SENDING_READ;
     lane->state = AWAITING_REQUEST;
+    if (!entered)
+        return;
     mw_list_remove(&lane->mid_frame);
     atomic_fetch_sub(&lane->thread->mid_frame_count, 1);
 }
@@ -74,16 +82,21 @@ static void queue_header(served_lane *lane, tcp_frame_type type, uint32_t verdic
     lane->silent_since = 0;
 }
 
-static void queue_reply(served_lane *lane, mw_op op)
+static void count_request(const served_lane *lane, mw_op op)
 {
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < lane->span_count; i++)
         bytes += lane->verdicts[i] == MW_OK ? lane->spans[i].length : 0;
     lane->host->count(lane->visit, op, bytes, lane->span_count, lane->refused);
+}
+
+static void queue_reply(served_lane *lane, mw_op op)
+{
+    count_request(lane, op);
     queue_header(lane, TCP_FRAME_REPLY, lane->refused > 0 ? lane->span_count : 0);
 }
 
-static void begin_request(served_lane *lane, mw_op op)
+static void admit_request(served_lane *lane, mw_op op)
 {
     enter_frame(lane, op == MW_WRITE ? RECEIVING_WRITE : SENDING_READ);
     lane->refused =
@@ -94,6 +107,11 @@ static void begin_request(served_lane *lane, mw_op op)
         else if (lane->verdicts[i] != MW_OK)
             lane->spans[i].length = 0;
     }
+}
+
+static void begin_request(served_lane *lane, mw_op op)
+{
+    admit_request(lane, op);
     tcp_payload payload = tcp_payload_of(lane->spans, lane->span_count);
     if (op == MW_WRITE) {
         lane->incoming = payload;
@@ -110,8 +128,15 @@ static tcp_result read_request(served_lane *lane)
     if (result != TCP_DONE)
         return result;
     tcp_header header;
-    if (!tcp_header_decode(bytes, &header) ||
-        (header.type != TCP_FRAME_READ && header.type != TCP_FRAME_WRITE))
+    if (!tcp_header_decode(bytes, &header))
+        return TCP_BROKEN;
+    if (header.type == TCP_FRAME_ENVELOPE) {
+        result =
+            tcp_envelope_expect(&lane->envelope, lane->watch.fd, &lane->input, &lane->incoming);
+        lane->state = result == TCP_DONE ? RECEIVING_ENVELOPE : AWAITING_REQUEST;
+        return result;
+    }
+    if (header.type != TCP_FRAME_READ && header.type != TCP_FRAME_WRITE)
         return TCP_BROKEN;
     size_t size = TCP_HEADER_BYTES + (size_t)header.count * TCP_SPAN_BYTES;
     result = tcp_peek(lane->watch.fd, &lane->input, size, &bytes);
@@ -134,6 +159,64 @@ static tcp_result receive_write(served_lane *lane)
     return result;
 }
 
+/* Serves a whole request, and puts the reply in its place. False: it is malformed or too large. */
+static bool serve_from_envelope(served_lane *lane, const uint8_t *frame)
+{
+    tcp_header header;
+    if (!tcp_header_decode(frame, &header) || header.type > TCP_FRAME_WRITE)
+        return false;
+    mw_op op = header.type == TCP_FRAME_WRITE ? MW_WRITE : MW_READ;
+    size_t head_bytes = TCP_HEADER_BYTES + (size_t)header.count * TCP_SPAN_BYTES;
+    if (head_bytes > lane->envelope.frame_bytes)
+        return false;
+    lane->span_count = header.count;
+    tcp_spans_decode(frame + TCP_HEADER_BYTES, header.count, lane->spans);
+    uint32_t written = op == MW_WRITE ? header.count : 0;
+    if (head_bytes + tcp_spans_bytes(lane->spans, written) != lane->envelope.frame_bytes)
+        return false;
+
+    admit_request(lane, op);
+    tcp_scatter(frame + head_bytes, lane->spans, written);
+    uint32_t verdicts = lane->refused > 0 ? header.count : 0;
+    uint32_t read = header.count - written;
+    uint8_t *reply = tcp_envelope_fill(&lane->envelope, TCP_HEADER_BYTES + verdicts +
+                                                            tcp_spans_bytes(lane->spans, read));
+    if (reply) {
+        tcp_header_encode((tcp_header){TCP_FRAME_REPLY, verdicts}, reply);
+        memcpy(reply + TCP_HEADER_BYTES, lane->verdicts, verdicts);
+        tcp_gather(reply + TCP_HEADER_BYTES + verdicts, lane->spans, read);
+        count_request(lane, op);
+    }
+    leave_frame(lane);
+    return reply != NULL;
+}
+
+static tcp_result receive_envelope(served_lane *lane)
+{
+    tcp_result result = tcp_receive(lane->watch.fd, &lane->input, &lane->incoming);
+    if (result != TCP_DONE)
+        return result;
+    const uint8_t *frame = tcp_envelope_open(&lane->envelope);
+    if (frame ? !serve_from_envelope(lane, frame) : !tcp_envelope_fill(&lane->envelope, 0))
+        return TCP_BROKEN;
+    lane->output.payload = tcp_envelope_seal(&lane->envelope);
+    lane->state = SENDING_ENVELOPE;
+    lane->silent_since = 0;
+    return TCP_DONE;
+}
+
+static bool is_answering(const served_lane *lane)
+{
+    return lane->state == SENDING_READ || lane->state == SENDING_ENVELOPE;
+}
+
+static tcp_result receive(served_lane *lane)
+{
+    if (lane->state == RECEIVING_ENVELOPE)
+        return receive_envelope(lane);
+    return lane->state == RECEIVING_WRITE ? receive_write(lane) : read_request(lane);
+}
+
 static bool has_room_for_reply(const served_lane *lane)
 {
     return lane->output.head_bytes + TCP_MAX_REPLY_BYTES <= sizeof lane->replies;
@@ -142,9 +225,9 @@ static bool has_room_for_reply(const served_lane *lane)
 /* Socket buffers can hold seconds of a slow link. This tells the initiator that they drain. */
 static void pulse_if_due(served_lane *lane)
 {
-    if (lane->state != RECEIVING_WRITE && tcp_buffered(&lane->input) == 0)
+    if (lane->state == AWAITING_REQUEST && tcp_buffered(&lane->input) == 0)
         return;
-    if (!lane->input.heard || lane->output.head_bytes > 0)
+    if (!lane->input.heard || lane->output.head_bytes > 0 || is_answering(lane))
         return;
     int64_t now = mw_now();
     if (lane->silent_since == 0)
@@ -160,18 +243,18 @@ static uint32_t serve(served_lane *lane)
     lane->input.reads_left = TCP_READS_PER_TURN;
     lane->input.heard = false;
     tcp_result input = TCP_DONE;
-    while (input == TCP_DONE && lane->state != SENDING_READ && has_room_for_reply(lane))
-        input = lane->state == RECEIVING_WRITE ? receive_write(lane) : read_request(lane);
+    while (input == TCP_DONE && !is_answering(lane) && has_room_for_reply(lane))
+        input = receive(lane);
     if (input == TCP_BROKEN)
         return 0;
     pulse_if_due(lane);
 
-    if (lane->output.head_bytes > 0) {
+    if (lane->output.head_bytes > 0 || is_answering(lane)) {
         tcp_result output = tcp_send(lane->watch.fd, &lane->output);
         if (output != TCP_DONE)
             return output == TCP_WAIT ? EPOLLOUT : 0;
     }
-    if (lane->state == SENDING_READ)
+    if (is_answering(lane))
         leave_frame(lane);
     /* Requests that we have read ahead raise no event, but being able to answer them does. */
     return input == TCP_DONE && tcp_buffered(&lane->input) > 0 ? EPOLLOUT : EPOLLIN;
@@ -227,8 +310,10 @@ void tcp_retire(void *served)
     served_peer *peer = served;
     for (int stream = 0; stream < MW_MAX_STREAMS; stream++) {
         served_lane *lane = peer->lanes[stream];
-        if (lane)
-            mw_loop_call(lane->thread->loop, hang_up, lane);
+        if (!lane)
+            continue;
+        mw_loop_call(lane->thread->loop, hang_up, lane);
+        tcp_envelope_free(&lane->envelope);
         free(lane);
     }
     free(peer);

@@ -34,6 +34,7 @@ static mw_status tcp_open(const mw_transport_host *host, mw_core *core, void **t
     tcp->bulk_connections = setting_or(host->number_setting(core, "tcp_connections"),
                                        MW_MIN(thread_count, MOST_AUTOMATIC_CONNECTIONS));
     tcp->frame_bytes = (uint64_t)host->number_setting(core, "tcp_frame_size");
+    tcp->checksum = host->number_setting(core, "tcp_checksum");
     tcp->spin = host->number_setting(core, "spin");
     for (unsigned i = 0; i < thread_count; i++) {
         mw_list_init(&tcp->threads[i].mid_frame);

@@ -21,6 +21,7 @@ typedef struct tcp_transport {
     const mw_transport_host *host;
     unsigned bulk_connections;
     uint64_t frame_bytes;
+    bool checksum;
     int64_t spin;
     atomic_uint threads_dealt;
     unsigned thread_count;

@@ -1,0 +1,66 @@
+/* Moonwire: the interface between the library and a kind of metadata store.
+ *
+ * A store is a module: the file moonwire/store_SCHEME.so beside the library, which defines
+ * `const mw_store_ops mw_module`. The module for "http" also gets "https", and so for others. */
+#ifndef MOONWIRE_STORE_H
+#define MOONWIRE_STORE_H
+
+#include <moonwire/metadata.h>
+
+#include <stdbool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Changes when an existing member changes meaning. New members go at the end, behind `size`. */
+#define MW_MODULE_VERSION 1
+
+#define MW_PROOF_BYTES 32
+
+typedef struct mw_secret mw_secret;
+
+/* What the library does for a module. Any thread may call these. */
+typedef struct mw_module_host {
+    size_t size;
+    /* Sets the message of the error that the running op is about to return. */
+    void (*explain)(const char *format, ...) __attribute__((format(printf, 1, 2)));
+    /* HMAC-SHA-256 of `context`, its NUL, and the data. False: out of memory. */
+    bool (*prove)(const mw_secret *secret, const char *context, const void *data, size_t bytes,
+                  uint8_t proof[MW_PROOF_BYTES]);
+    /* Whether that gives `proof`, compared in constant time. */
+    bool (*verify)(const mw_secret *secret, const char *context, const void *data, size_t bytes,
+                   const uint8_t proof[MW_PROOF_BYTES]);
+    bool (*draw_nonce)(const mw_secret *secret, uint8_t *nonce, size_t bytes);
+} mw_module_host;
+
+/* It and its strings outlive the store. Strings that were not given are empty. */
+typedef struct mw_store_config {
+    size_t size;
+    const mw_module_host *host;
+    const char *scheme;
+    const char *address; /* the rest of the URL, after any "user:password@" */
+    const char *user, *password;
+    const mw_secret *secret; /* NULL if there is none */
+    int64_t timeout_ms;      /* for each op */
+    int64_t (*number_setting)(const struct mw_store_config *config, const char *name);
+    const char *(*text_setting)(const struct mw_store_config *config, const char *name);
+} mw_store_config;
+
+/* The ops are the calls of metadata.h, whose arguments have been checked. They run one at a time
+ * for each store, with SIGPIPE blocked. A message need not name the store, and never holds a
+ * password. Values come from malloc(). */
+typedef struct mw_store_ops {
+    size_t size;
+    uint32_t version;
+    mw_status (*open)(const mw_store_config *config, void **store);
+    void (*close)(void *store);
+    mw_status (*get)(void *store, const char *key, char **value, size_t *bytes);
+    mw_status (*change)(void *store, const mw_change *change);
+    mw_status (*renew)(void *store, const char *key, int64_t lifetime_ms);
+} mw_store_ops;
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,49 @@
+#include "base/web_server.h"
+
+#include "base/error.h"
+#include "base/modules.h"
+#include "base/secret.h"
+#include "base/socket.h"
+#include "base/thread.h"
+
+#include <unistd.h>
+
+mw_status mw_web_server_start(mw_web_server *server, const char *module, const char *name,
+                              unsigned ports)
+{
+    mw_endpoint endpoint;
+    mw_addresses addresses;
+    mw_status status = mw_module_load("service", module, (const void **)&server->ops);
+    if (status == MW_OK)
+        status = mw_endpoint_parse(name, false, &endpoint);
+    if (status == MW_OK)
+        status = mw_resolve(&endpoint, &addresses);
+    if (status != MW_OK)
+        return status;
+    int fd = -1;
+    errno = EADDRINUSE;
+    unsigned end = MW_MIN(endpoint.port + ports, UINT16_MAX + 1U);
+    for (unsigned port = endpoint.port; port < end && fd < 0 && errno == EADDRINUSE; port++) {
+        server->address = addresses.items[0];
+        mw_address_set_port(&server->address, (uint16_t)port);
+        fd = mw_socket_listen(&server->address, "system");
+    }
+    if (fd < 0)
+        return mw_fail(MW_ERR_ADDRESS, "cannot listen on %s: %s", name, mw_errno_text(errno));
+
+    server->config.host = &mw_host_of_modules;
+    server->config.listener = fd;
+    sigset_t before = mw_block_signals();
+    status = server->ops->start(&server->config, &server->state);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (status != MW_OK)
+        close(fd);
+    return status;
+}
+
+void mw_web_server_stop(mw_web_server *server)
+{
+    if (server->state)
+        server->ops->stop(server->state);
+    server->state = NULL;
+}

@@ -1,0 +1,27 @@
+/* Engines' names in a metadata store, under Mooncake's keys. */
+#ifndef MW_ENGINE_STORE_DIRECTORY_H
+#define MW_ENGINE_STORE_DIRECTORY_H
+
+#include "engine/mooncake/formats.h"
+
+#include <moonwire/metadata.h>
+#include <moonwire/transport.h>
+
+typedef struct mw_keys {
+    char address[MW_MAX_KEY_BYTES];
+    char descriptor[MW_MAX_KEY_BYTES];
+} mw_keys;
+
+void mw_directory_keys(const mw_core *core, const char *name, mw_keys *keys);
+
+/* With a store, a name is any printable text. Leading slashes are dropped, as Mooncake does. */
+mw_status mw_directory_parse_name(const char *given, char name[MW_NAME_SIZE]);
+
+/* In place of mw_listener_open(). `name` may be NULL. */
+mw_status mw_directory_listen(mw_core *core, const char *name);
+
+/* Blocks. Free the descriptor's regions. */
+mw_status mw_directory_find(const mw_core *core, const char *name, mw_endpoint *endpoint,
+                            mw_descriptor *descriptor);
+
+#endif

@@ -1,0 +1,270 @@
+#include "engine/store/publisher.h"
+
+#include "base/error.h"
+#include "engine/core.h"
+#include "engine/mooncake/hosting.h"
+#include "engine/store/directory.h"
+#include "engine/store/owner.h"
+#include "metadata/client.h"
+
+#include <stdlib.h>
+
+/* How soon a store that has restarted empty is noticed. */
+#define HEARTBEAT MW_SECOND
+
+/* A run of registrations is published when it pauses, or at the latest after the second. */
+#define SETTLING_PAUSE (10 * MW_MILLISECOND)
+#define SETTLING_LIMIT (500 * MW_MILLISECOND)
+
+enum { MOST_CLAIMS = 3 };
+
+struct mw_publisher {
+    mw_core *core;
+    pthread_t thread;
+    mw_bell news;
+    atomic_bool stopping;
+    atomic_uint changes;
+
+    /* The thread's. */
+    mw_store_client client;
+    mw_keys keys;
+    char *address_record;
+    unsigned published_changes;
+    bool descriptor_lost;
+    int64_t renew_at;
+    mw_status health;
+};
+
+static int64_t lifetime_ms(const mw_publisher *self)
+{
+    return self->core->settings.record_lifetime / MW_MILLISECOND;
+}
+
+/* Mooncake's servers have no conditions, and do not let an address be overwritten. */
+static mw_status change_somehow(mw_publisher *self, mw_change change)
+{
+    mw_status status = mw_client_change(&self->client, change);
+    if (status != MW_ERR_UNSUPPORTED)
+        return status;
+    status = change.value && change.condition == MW_IF_EQUAL
+                 ? mw_client_change(&self->client, MW_CHANGE(.key = change.key))
+                 : MW_OK;
+    change.condition = MW_ALWAYS;
+    change.lifetime_ms = 0;
+    return status == MW_OK ? mw_client_change(&self->client, change) : status;
+}
+
+/* ---- The name ------------------------------------------------------------------------------- */
+
+static bool is_ours(const mw_publisher *self, const char *record, size_t bytes)
+{
+    return bytes == strlen(self->address_record) &&
+           memcmp(record, self->address_record, bytes) == 0;
+}
+
+/* Only a node that is starting takes a name from one that it cannot reach. Else the two sides of a
+ * broken network would take turns. */
+static mw_status check_vacant(const mw_core *core, const char *record, size_t bytes, bool starting)
+{
+    mw_endpoint endpoint;
+    if (mw_address_record_decode(record, bytes, &endpoint) != MW_OK) {
+        mw_core_log(core, MW_LOG_WARNING, "replacing the malformed record of the name %s: %s",
+                    core->name, mw_last_error());
+        return MW_OK;
+    }
+    mw_owner owner = mw_owner_probe(core, &endpoint);
+    if (owner == MW_OWNER_GONE || (owner == MW_OWNER_UNREACHABLE && starting))
+        return MW_OK;
+    char where[MW_NAME_SIZE];
+    mw_endpoint_format(&endpoint, where);
+    return mw_fail(MW_ERR_CONFLICT,
+                   "the name %s belongs to a live engine at %s; stop that, or choose another name",
+                   core->name, where);
+}
+
+/* MW_PENDING: somebody else wrote the record in between. */
+static mw_status try_to_claim(mw_publisher *self, bool starting)
+{
+    char *old = NULL;
+    size_t old_bytes = 0;
+    mw_status status = mw_client_get(&self->client, self->keys.address, &old, &old_bytes);
+    bool held = status == MW_OK && !starting && is_ours(self, old, old_bytes);
+    if (status == MW_ERR_NOT_FOUND)
+        status = MW_OK;
+    else if (status == MW_OK && !held)
+        status = check_vacant(self->core, old, old_bytes, starting);
+    if (status == MW_OK && !held) {
+        self->descriptor_lost = true;
+        status = change_somehow(
+            self, MW_CHANGE(.key = self->keys.address, .value = self->address_record,
+                            .bytes = strlen(self->address_record), .lifetime_ms = lifetime_ms(self),
+                            .condition = old ? MW_IF_EQUAL : MW_IF_ABSENT, .expected = old,
+                            .expected_bytes = old_bytes));
+        status = status == MW_ERR_CONFLICT ? MW_PENDING : status;
+    }
+    free(old);
+    return status;
+}
+
+static mw_status claim(mw_publisher *self, bool starting)
+{
+    mw_status status = MW_PENDING;
+    for (int i = 0; i < MOST_CLAIMS && status == MW_PENDING; i++)
+        status = try_to_claim(self, starting);
+    return status == MW_PENDING ? MW_ERR_CONFLICT : status;
+}
+
+/* ---- Upkeep --------------------------------------------------------------------------------- */
+
+static mw_status renew(mw_publisher *self)
+{
+    int64_t now = mw_now();
+    mw_status status = mw_client_renew(&self->client, self->keys.address, lifetime_ms(self));
+    if (status == MW_OK)
+        status = mw_client_renew(&self->client, self->keys.descriptor, lifetime_ms(self));
+    self->descriptor_lost |= status == MW_ERR_NOT_FOUND;
+    if (status == MW_OK || status == MW_ERR_UNSUPPORTED)
+        self->renew_at = now + self->core->settings.record_lifetime / 4;
+    return status == MW_ERR_UNSUPPORTED || status == MW_ERR_NOT_FOUND ? MW_OK : status;
+}
+
+static mw_status publish_descriptor(mw_publisher *self)
+{
+    unsigned changes = atomic_load(&self->changes);
+    char *json = mw_hosting_describe(self->core, true);
+    if (!json)
+        return mw_fail_no_memory("our descriptor");
+    mw_status status =
+        change_somehow(self, MW_CHANGE(.key = self->keys.descriptor, .value = json,
+                                       .bytes = strlen(json), .lifetime_ms = lifetime_ms(self)));
+    free(json);
+    if (status == MW_OK) {
+        self->published_changes = changes;
+        self->descriptor_lost = false;
+    }
+    return status;
+}
+
+static bool has_changed(const mw_publisher *self)
+{
+    return atomic_load(&self->changes) != self->published_changes;
+}
+
+static mw_status keep_up(mw_publisher *self, bool starting)
+{
+    mw_status status = claim(self, starting);
+    if (status == MW_OK && !starting && mw_now() >= self->renew_at)
+        status = renew(self);
+    if (status == MW_OK && (self->descriptor_lost || has_changed(self)))
+        status = publish_descriptor(self);
+    return status;
+}
+
+static bool is_stopping(void *publisher)
+{
+    return atomic_load(&((mw_publisher *)publisher)->stopping);
+}
+
+/* While the store is failing, changes wait for the next heartbeat. */
+static bool has_news(void *publisher)
+{
+    const mw_publisher *self = publisher;
+    return is_stopping(publisher) || (self->health == MW_OK && has_changed(self));
+}
+
+static void let_changes_settle(mw_publisher *self, int64_t longest)
+{
+    unsigned seen = self->published_changes;
+    for (int64_t limit = mw_now() + longest;
+         seen != atomic_load(&self->changes) && mw_now() < limit;) {
+        seen = atomic_load(&self->changes);
+        mw_bell_await(&self->news, is_stopping, self, mw_now() + SETTLING_PAUSE);
+    }
+}
+
+static void report_health(mw_publisher *self, mw_status health)
+{
+    if (health != MW_OK && health != self->health)
+        mw_core_log(self->core, MW_LOG_WARNING, "new peers may not find %s: %s", self->core->name,
+                    mw_last_error());
+    else if (health != self->health)
+        mw_core_log(self->core, MW_LOG_INFO, "%s is in the metadata store again", self->core->name);
+    self->health = health;
+}
+
+static void *run(void *publisher)
+{
+    mw_publisher *self = publisher;
+    int64_t heartbeat = MW_MIN(HEARTBEAT, self->core->settings.record_lifetime / 4);
+    for (;;) {
+        mw_bell_await(&self->news, has_news, self, mw_now() + heartbeat);
+        let_changes_settle(self, MW_MIN(SETTLING_LIMIT, heartbeat));
+        if (is_stopping(self))
+            return NULL;
+        report_health(self, keep_up(self, false));
+    }
+}
+
+/* ---- Life ----------------------------------------------------------------------------------- */
+
+/* The descriptor too, or a Mooncake node that took the name would keep our buffers in its own. */
+static void withdraw(mw_publisher *self)
+{
+    char *record = NULL;
+    size_t bytes = 0;
+    if (mw_client_get(&self->client, self->keys.address, &record, &bytes) == MW_OK &&
+        is_ours(self, record, bytes) &&
+        mw_client_change(&self->client, MW_CHANGE(.key = self->keys.descriptor)) == MW_OK)
+        change_somehow(self, MW_CHANGE(.key = self->keys.address, .condition = MW_IF_EQUAL,
+                                       .expected = record, .expected_bytes = bytes));
+    free(record);
+}
+
+static void free_publisher(mw_publisher *self)
+{
+    mw_client_close(&self->client);
+    free(self->address_record);
+    free(self);
+}
+
+mw_status mw_publisher_start(mw_core *core, mw_publisher **started)
+{
+    mw_publisher *self = calloc(1, sizeof *self);
+    if (!self)
+        return mw_fail_no_memory("the store's records");
+    self->core = core;
+    self->address_record = mw_address_record_encode(&core->address);
+    mw_directory_keys(core, core->name, &self->keys);
+    mw_status status = self->address_record ? mw_client_open(&self->client, core->store,
+                                                             &core->settings, core->secret)
+                                            : mw_fail_no_memory("the store's records");
+    if (status == MW_OK)
+        status = keep_up(self, true);
+    if (status == MW_OK)
+        status = mw_thread_start(&self->thread, "mw-publisher", run, self);
+    if (status == MW_OK)
+        *started = self;
+    else
+        free_publisher(
+            self); /* A record that was written points at a closed port, and so is free. */
+    return status;
+}
+
+void mw_publisher_stop(mw_publisher *publisher)
+{
+    if (!publisher)
+        return;
+    atomic_store(&publisher->stopping, true);
+    mw_bell_ring(&publisher->news);
+    pthread_join(publisher->thread, NULL);
+    withdraw(publisher);
+    free_publisher(publisher);
+}
+
+void mw_publisher_note_change(mw_publisher *publisher)
+{
+    if (!publisher)
+        return;
+    atomic_fetch_add(&publisher->changes, 1);
+    mw_bell_ring(&publisher->news);
+}

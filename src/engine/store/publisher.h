@@ -1,0 +1,18 @@
+/* Keeps an engine's two records in the store, from a thread of its own. */
+#ifndef MW_ENGINE_STORE_PUBLISHER_H
+#define MW_ENGINE_STORE_PUBLISHER_H
+
+#include <moonwire/transport.h>
+
+typedef struct mw_publisher mw_publisher;
+
+/* Blocks until the engine's name is claimed and its descriptor written. */
+mw_status mw_publisher_start(mw_core *core, mw_publisher **started);
+
+/* Blocks while it deletes the records. NULL is allowed, here and below. */
+void mw_publisher_stop(mw_publisher *publisher);
+
+/* Any thread; never blocks. The regions have changed. */
+void mw_publisher_note_change(mw_publisher *publisher);
+
+#endif

@@ -1,0 +1,1 @@
+moonwire_module(etcd NEEDS libcurl SOURCES ../web.c LINK PkgConfig::JANSSON)

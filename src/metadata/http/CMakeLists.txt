@@ -1,0 +1,1 @@
+moonwire_module(http NEEDS libcurl SOURCES ../web.c)

@@ -1,0 +1,23 @@
+/* What the stores' modules share. */
+#ifndef MW_METADATA_MODULE_H
+#define MW_METADATA_MODULE_H
+
+#include "base/common.h"
+
+#include <moonwire/store.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* `return store_fail(config, MW_ERR_..., "why");` */
+#define store_fail(config, status, ...) ((config)->host->explain(__VA_ARGS__), (status))
+#define store_no_memory(config) store_fail(config, MW_ERR_NO_MEMORY, "out of memory")
+
+/* The URL's if it has any, and else the settings'. */
+static inline const char *store_credential(const mw_store_config *config, const char *from_url,
+                                           const char *setting)
+{
+    return *from_url ? from_url : config->text_setting(config, setting);
+}
+
+#endif

@@ -1,0 +1,1 @@
+moonwire_module(redis NEEDS hiredis)

@@ -1,0 +1,91 @@
+/* The public calls that start and stop a metadata server. */
+#include "base/error.h"
+#include "base/handles.h"
+#include "base/log.h"
+#include "base/secret.h"
+#include "base/sized.h"
+#include "base/web_server.h"
+
+#include <unistd.h>
+
+#define DEFAULT_KEYS UINT64_C(65536)
+#define DEFAULT_TOTAL_BYTES (UINT64_C(1) << 30)
+
+typedef struct running {
+    pid_t process; /* a forked child lacks its thread */
+    mw_secret *secret;
+    mw_web_server web;
+} running;
+
+static mw_handle_pool servers = MW_HANDLE_POOL("metadata servers", running, MW_MAX_ENGINES);
+
+static void release(running *server)
+{
+    if (!mw_handle_release(server))
+        return;
+    mw_web_server_stop(&server->web);
+    mw_secret_free(server->secret);
+    mw_handle_recycle(&servers, server);
+}
+
+static mw_status start(running *server, const mw_metadata_server_options *options)
+{
+    if (options->max_value_bytes > MW_MAX_VALUE_BYTES)
+        return mw_fail(MW_ERR_LIMIT, "values have at most %d bytes", MW_MAX_VALUE_BYTES);
+    mw_settings settings;
+    mw_status status = mw_settings_load(&settings, options->settings);
+    if (status == MW_OK)
+        status = mw_secret_load(&settings, &server->secret);
+    if (status != MW_OK)
+        return status;
+    mw_settings_warn_of_typos(&settings);
+    server->web.config = (mw_server_config){
+        .secret = server->secret,
+        .max_keys = options->max_keys ? options->max_keys : DEFAULT_KEYS,
+        .max_value_bytes = options->max_value_bytes ? options->max_value_bytes : MW_MAX_VALUE_BYTES,
+        .max_total_bytes =
+            options->max_total_bytes ? options->max_total_bytes : DEFAULT_TOTAL_BYTES,
+    };
+    status = mw_web_server_start(&server->web, "metadata_server",
+                                 options->name ? options->name : "127.0.0.1", 1);
+    if (status == MW_OK && !server->secret && !mw_address_is_loopback(&server->web.address))
+        mw_log((mw_log_level)settings.log_level, MW_LOG_WARNING,
+               "whoever reaches the metadata server can change its records; set MOONWIRE_SECRET");
+    return status;
+}
+
+mw_status mw_metadata_server_start(const mw_metadata_server_options *options,
+                                   mw_metadata_server *server, uint16_t *port)
+{
+    if (!server || !port)
+        return mw_fail(MW_ERR_INVALID, "server or port is NULL");
+    mw_metadata_server_options ours = {0};
+    void *slot = NULL;
+    mw_status status =
+        options ? MW_SIZED_READ(mw_metadata_server_options, max_total_bytes, &ours, options)
+                : MW_OK;
+    if (status == MW_OK)
+        status = mw_handle_create(&servers, &slot);
+    if (status != MW_OK)
+        return status;
+    running *made = slot;
+    *made = (running){.process = getpid()};
+    status = start(made, &ours);
+    if (status == MW_OK) {
+        *port = mw_address_port(&made->web.address);
+        *server = mw_handle_publish(made);
+    }
+    release(made);
+    return status;
+}
+
+mw_status mw_metadata_server_stop(mw_metadata_server server)
+{
+    running *found = mw_handle_acquire(&servers, server);
+    bool stopped = found && found->process == getpid() && mw_handle_revoke(found);
+    if (found)
+        release(found);
+    return stopped
+               ? MW_OK
+               : mw_fail(MW_ERR_HANDLE, "the server is unknown, stopped, or from before a fork");
+}

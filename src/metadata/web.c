@@ -1,0 +1,159 @@
+#include "metadata/web.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+
+/* Room for the largest value in base64. */
+enum { MOST_REPLY_BYTES = 2 * MW_MAX_VALUE_BYTES, EXCERPT_BYTES = 160 };
+
+static size_t on_body(const char *data, size_t one, size_t bytes, void *client)
+{
+    (void)one;
+    web_client *web = client;
+    char *grown =
+        web->bytes + bytes <= MOST_REPLY_BYTES ? realloc(web->body, web->bytes + bytes + 1) : NULL;
+    if (!grown)
+        return 0;
+    memcpy(grown + web->bytes, data, bytes);
+    web->body = grown;
+    web->bytes += bytes;
+    grown[web->bytes] = '\0';
+    return bytes;
+}
+
+static size_t on_header(const char *line, size_t one, size_t bytes, void *client)
+{
+    (void)one;
+    web_client *web = client;
+    if (bytes < sizeof web->head - strlen(web->head))
+        strncat(web->head, line, bytes);
+    return bytes;
+}
+
+static int on_socket(void *unused, curl_socket_t fd, curlsocktype purpose)
+{
+    (void)unused, (void)purpose;
+    fcntl(fd, F_SETFD, FD_CLOEXEC);
+    return CURL_SOCKOPT_OK;
+}
+
+static void initialise_curl(void)
+{
+    curl_global_init(CURL_GLOBAL_DEFAULT);
+}
+
+mw_status web_open(web_client *web, const mw_store_config *config)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, initialise_curl);
+    *web = (web_client){.config = config, .curl = curl_easy_init()};
+    if (!web->curl)
+        return store_no_memory(config);
+    curl_easy_setopt(web->curl, CURLOPT_NOSIGNAL, 1L);
+    /* The store is inside the cluster, and a proxy in the environment is for leaving it. */
+    curl_easy_setopt(web->curl, CURLOPT_PROXY, "");
+    curl_easy_setopt(web->curl, CURLOPT_SOCKOPTFUNCTION, on_socket);
+    curl_easy_setopt(web->curl, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(web->curl, CURLOPT_WRITEDATA, web);
+    curl_easy_setopt(web->curl, CURLOPT_HEADERFUNCTION, on_header);
+    curl_easy_setopt(web->curl, CURLOPT_HEADERDATA, web);
+    const char *authorities = config->text_setting(config, "metadata_ca_file");
+    if (*authorities)
+        curl_easy_setopt(web->curl, CURLOPT_CAINFO, authorities);
+    return MW_OK;
+}
+
+void web_close(web_client *web)
+{
+    curl_easy_cleanup(web->curl);
+    curl_slist_free_all(web->headers);
+    free(web->body);
+}
+
+static void add_line(web_client *web, const char *line)
+{
+    struct curl_slist *longer = line ? curl_slist_append(web->headers, line) : NULL;
+    web->out_of_memory |= !longer;
+    web->headers = longer ? longer : web->headers;
+}
+
+void web_add_header(web_client *web, const char *name, const char *value)
+{
+    char *line = NULL;
+    if (!*value)
+        return;
+    if (asprintf(&line, "%s: %s", name, value) < 0)
+        line = NULL;
+    add_line(web, line);
+    free(line);
+}
+
+static mw_status perform(web_client *web)
+{
+    char cause[CURL_ERROR_SIZE] = "";
+    long request_bytes = 0;
+    curl_easy_setopt(web->curl, CURLOPT_ERRORBUFFER, cause);
+    CURLcode result = curl_easy_perform(web->curl);
+    curl_easy_setopt(web->curl, CURLOPT_ERRORBUFFER, NULL);
+    curl_easy_getinfo(web->curl, CURLINFO_RESPONSE_CODE, &web->code);
+    curl_easy_getinfo(web->curl, CURLINFO_REQUEST_SIZE, &request_bytes);
+    web->sent = request_bytes > 0;
+    if (result == CURLE_OK)
+        return MW_OK;
+    if (result == CURLE_WRITE_ERROR)
+        return store_fail(web->config, MW_ERR_LIMIT, "its reply is too large");
+    return store_fail(web->config, result == CURLE_URL_MALFORMAT ? MW_ERR_INVALID : MW_ERR_METADATA,
+                      "%s%s", *cause ? cause : curl_easy_strerror(result),
+                      result == CURLE_COULDNT_CONNECT ? "; check that the server runs" : "");
+}
+
+mw_status web_request(web_client *web, const char *method, const char *url, const void *body,
+                      size_t bytes, int64_t timeout_ms)
+{
+    free(web->body);
+    web->body = calloc(1, 1);
+    web->bytes = 0;
+    web->head[0] = '\0';
+    web->sent = false;
+    curl_easy_setopt(web->curl, CURLOPT_HTTPGET, 1L);
+    if (body) {
+        add_line(web, "Content-Type: application/json");
+        curl_easy_setopt(web->curl, CURLOPT_POSTFIELDSIZE, (long)bytes);
+        curl_easy_setopt(web->curl, CURLOPT_POSTFIELDS, body);
+    }
+    curl_easy_setopt(web->curl, CURLOPT_HTTPHEADER, web->headers);
+    curl_easy_setopt(web->curl, CURLOPT_TIMEOUT_MS, (long)MW_MAX(timeout_ms, 1));
+    /* Without its headers a conditional write would go out as a plain one. */
+    bool prepared = web->body && !web->out_of_memory &&
+                    curl_easy_setopt(web->curl, CURLOPT_CUSTOMREQUEST, method) == CURLE_OK &&
+                    curl_easy_setopt(web->curl, CURLOPT_URL, url) == CURLE_OK;
+    mw_status status = prepared ? perform(web) : store_no_memory(web->config);
+    curl_slist_free_all(web->headers);
+    web->headers = NULL;
+    web->out_of_memory = false;
+    return status;
+}
+
+bool web_reply_header(const web_client *web, const char *name, char *value, size_t size)
+{
+    char start[64];
+    snprintf(start, sizeof start, "\n%s:", name);
+    const char *at = strcasestr(web->head, start);
+    if (!at)
+        return false;
+    at += strlen(start);
+    at += strspn(at, " \t");
+    mw_copy_text(value, MW_MIN(size, strcspn(at, "\r\n") + 1), at);
+    return true;
+}
+
+const char *web_excerpt(web_client *web)
+{
+    web->bytes = MW_MIN(web->bytes, EXCERPT_BYTES);
+    for (size_t i = 0; i < web->bytes; i++) {
+        if (web->body[i] < ' ' || web->body[i] > '~')
+            web->body[i] = ' ';
+    }
+    web->body[web->bytes] = '\0';
+    return web->body;
+}

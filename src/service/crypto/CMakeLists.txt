@@ -1,0 +1,1 @@
+moonwire_module(crypto NEEDS libcrypto)

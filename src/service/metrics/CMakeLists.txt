@@ -1,0 +1,1 @@
+moonwire_module(metrics NEEDS libmicrohttpd>=0.9.71)

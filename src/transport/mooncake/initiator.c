@@ -1,0 +1,370 @@
+/* Our requests to one Mooncake node. Each lane makes its own connections, which need no greeting.
+ *
+ * Version 2 is pipelined, since a node serves a connection in order. Version 1 may be from before
+ * connections were reused, so it gets one for each request, whose closing confirms a write. */
+#include "base/error.h"
+#include "base/socket.h"
+#include "transport/lanes.h"
+#include "transport/mooncake/mooncake.h"
+#include "transport/mooncake/plan.h"
+#include "transport/tcp/stream.h"
+
+#include <stdlib.h>
+
+#define SLICE_BYTES MW_MIB
+#define WINDOW_BYTES (8 * MW_MIB)
+
+/* The node has one I/O thread, so more connections gain little. */
+enum { LANES = 3, REQUESTS_PER_SEND = 128 };
+
+typedef struct cake_lane {
+    mw_lane base;
+    mw_watch watch;
+    cake_plan plan;
+    bool waiting; /* the plan can go no further for now */
+    bool broken;  /* until the reset; its requests may have been served, so must not go again */
+
+    uint32_t sent, sending_end; /* positions in the plan; the requests between are going out */
+    mw_entry outgoing[2 * REQUESTS_PER_SEND]; /* a header and the data of each */
+    tcp_output output;
+
+    bool receiving; /* the data for the oldest request is arriving */
+    tcp_payload incoming;
+    tcp_input input;
+} cake_lane;
+
+typedef struct cake_link {
+    mw_lanes set;
+    const cake_transport *cake;
+    /* These change under all the lanes' locks. */
+    mw_published node;
+    mw_address address;
+    cake_lane lanes[LANES];
+} cake_link;
+
+static const cake_link *link_of(const cake_lane *lane)
+{
+    return mw_container_of(lane->base.set, cake_link, set);
+}
+
+static bool is_pipelined(const cake_lane *lane)
+{
+    return link_of(lane)->node.version >= 2;
+}
+
+/* The requests that are left have not been served, and will go on the next connection. */
+static void hang_up(cake_lane *lane, void (*close_socket)(int fd))
+{
+    int fd = lane->watch.fd;
+    if (fd >= 0) {
+        mw_loop_unwatch(lane->base.loop, &lane->watch);
+        close_socket(fd);
+    }
+    lane->sent = lane->sending_end = lane->plan.oldest;
+    lane->receiving = false;
+    lane->input.start = lane->input.end = 0;
+}
+
+static bool break_lane(cake_lane *lane, mw_status status, const char *cause)
+{
+    hang_up(lane, mw_socket_abort);
+    lane->base.open = false;
+    lane->broken = true;
+    lane->base.set->host->fail(lane->base.set->route, status, cause);
+    return false;
+}
+
+static bool succeeded(cake_lane *lane, tcp_result result)
+{
+    if (result == TCP_BROKEN)
+        break_lane(lane, errno == EFAULT ? MW_ERR_SYSTEM : MW_ERR_UNREACHABLE,
+                   errno == 0 ? "its data connection was closed" : mw_errno_text(errno));
+    return result == TCP_DONE;
+}
+
+/* ---- Replies -------------------------------------------------------------------------------- */
+
+static bool has_requests(const cake_lane *lane)
+{
+    return lane->plan.oldest != lane->plan.end;
+}
+
+static bool oldest_has_gone_out(const cake_lane *lane)
+{
+    uint32_t sent = lane->sent;
+    if (lane->sending_end != sent)
+        sent += (uint32_t)(lane->output.payload.span - lane->outgoing) / 2;
+    return (int32_t)(sent - lane->plan.oldest) > 0;
+}
+
+/* Ends the slices whose requests have all been answered. */
+static void finish_slices(cake_lane *lane)
+{
+    cake_plan *plan = &lane->plan;
+    for (; has_requests(lane) && cake_request_at(plan, plan->oldest)->piece.length == 0;
+         plan->oldest++) {
+        if (lane->sending_end == plan->oldest)
+            lane->sent = ++lane->sending_end;
+        mw_slice *slice = cake_request_at(plan, plan->oldest)->slice;
+        lane->base.unanswered_bytes -= slice->bytes;
+        lane->waiting = false;
+        atomic_store(&lane->base.wanted, true);
+        lane->base.set->host->finish(lane->base.set->route, slice);
+    }
+}
+
+static bool finish_request(cake_lane *lane, bool connection_ends)
+{
+    lane->plan.oldest++;
+    lane->receiving = lane->waiting = false;
+    lane->input.heard = true;
+    if (connection_ends)
+        hang_up(lane, mw_socket_close);
+    finish_slices(lane);
+    return !connection_ends && has_requests(lane);
+}
+
+static bool read_status(cake_lane *lane, const cake_request *request)
+{
+    const uint8_t *bytes = NULL;
+    if (!succeeded(lane, tcp_peek(lane->watch.fd, &lane->input, CAKE_STATUS_BYTES, &bytes)))
+        return false;
+    uint64_t status = mw_load64(bytes);
+    tcp_consume(&lane->input, CAKE_STATUS_BYTES);
+    if (request && status == CAKE_REFUSED) { /* it has unregistered the buffer since */
+        cake_refuse(request->slice, request->span);
+        lane->base.set->host->relearn(lane->base.set->route);
+        return finish_request(lane, true);
+    }
+    if (!request || status != CAKE_ACCEPTED || !oldest_has_gone_out(lane))
+        return break_lane(lane, MW_ERR_PROTOCOL, "it sent a malformed status");
+    return true;
+}
+
+static bool read_closing(cake_lane *lane)
+{
+    const uint8_t *bytes = NULL;
+    tcp_result result = tcp_peek(lane->watch.fd, &lane->input, 1, &bytes);
+    if (result == TCP_BROKEN && errno == 0 && oldest_has_gone_out(lane))
+        return finish_request(lane, true);
+    return succeeded(lane, result) && break_lane(lane, MW_ERR_PROTOCOL, "it answered a write");
+}
+
+/* False if there is nothing more to do for now. */
+static bool read_reply(cake_lane *lane)
+{
+    cake_request *request =
+        has_requests(lane) ? cake_request_at(&lane->plan, lane->plan.oldest) : NULL;
+    if (!lane->receiving) {
+        if (!request || is_pipelined(lane)) {
+            if (!read_status(lane, request) || !request)
+                return false;
+        } else if (request->slice->op == MW_WRITE) {
+            return read_closing(lane);
+        }
+        lane->incoming = tcp_payload_of(&request->piece, request->slice->op == MW_READ);
+        lane->receiving = true;
+    }
+    return succeeded(lane, tcp_receive(lane->watch.fd, &lane->input, &lane->incoming)) &&
+           finish_request(lane, !is_pipelined(lane));
+}
+
+static bool receive_replies(cake_lane *lane)
+{
+    lane->input.reads_left = CAKE_READS_PER_TURN;
+    lane->input.heard = false;
+    while (read_reply(lane))
+        continue;
+    if (lane->input.heard)
+        mw_lane_note_progress(&lane->base, has_requests(lane) || lane->plan.slice);
+    return lane->input.heard;
+}
+
+/* ---- Requests ------------------------------------------------------------------------------- */
+
+static void plan_requests(cake_lane *lane)
+{
+    cake_plan *plan = &lane->plan;
+    while (!lane->waiting) {
+        if (!plan->slice) {
+            mw_slice *slice = mw_lane_take(&lane->base, SLICE_BYTES, WINDOW_BYTES);
+            if (!slice)
+                return;
+            if (!has_requests(lane))
+                mw_lane_note_progress(&lane->base, true);
+            lane->base.unanswered_bytes += slice->bytes;
+            cake_plan_begin(plan, slice);
+        }
+        cake_progress progress = cake_plan_more(plan, &link_of(lane)->node);
+        lane->waiting = progress != CAKE_PLANNED;
+        if (progress == CAKE_DOUBTFUL)
+            lane->base.set->host->relearn(lane->base.set->route);
+        finish_slices(lane); /* one that was refused whole has nothing to send */
+        if (!has_requests(lane))
+            mw_lane_note_progress(&lane->base, plan->slice != NULL);
+    }
+}
+
+static bool start_sending(cake_lane *lane)
+{
+    if (!is_pipelined(lane) && lane->sent != lane->plan.oldest)
+        return false;
+    uint32_t count =
+        MW_MIN(lane->plan.end - lane->sent, is_pipelined(lane) ? REQUESTS_PER_SEND : 1U);
+    for (size_t i = 0; i < count; i++) {
+        cake_request *request = cake_request_at(&lane->plan, lane->sending_end++);
+        uint64_t length = request->piece.length;
+        lane->outgoing[2 * i] = (mw_entry){request->header, 0, length > 0 ? CAKE_HEADER_BYTES : 0};
+        lane->outgoing[2 * i + 1] = (mw_entry){
+            request->piece.local, 0, length > 0 && request->slice->op == MW_WRITE ? length : 0};
+    }
+    lane->output = (tcp_output){.payload = tcp_payload_of(lane->outgoing, 2 * count)};
+    return count > 0;
+}
+
+static bool connect_lane(cake_lane *lane)
+{
+    const cake_link *link = link_of(lane);
+    int fd = mw_socket_connect(&link->address,
+                               link->set.host->text_setting(link->cake->core, "tcp_congestion"));
+    if (fd < 0)
+        return break_lane(lane, MW_ERR_UNREACHABLE, mw_errno_text(errno));
+    mw_status status = mw_loop_watch(lane->base.loop, &lane->watch, fd, EPOLLRDHUP);
+    if (status == MW_OK)
+        return true;
+    mw_socket_abort(fd);
+    return break_lane(lane, status, mw_last_error());
+}
+
+static bool send_requests(cake_lane *lane)
+{
+    plan_requests(lane);
+    if ((lane->sent == lane->sending_end && !start_sending(lane)) ||
+        (lane->watch.fd < 0 && !connect_lane(lane)))
+        return false;
+    tcp_payload before = lane->output.payload;
+    tcp_result result = tcp_send(lane->watch.fd, &lane->output);
+    if (result == TCP_BROKEN && errno != EFAULT) {
+        /* A refusal resets the connection under our write, but its status is there to read. */
+        int error = errno;
+        while (lane->watch.fd >= 0 && receive_replies(lane))
+            continue;
+        errno = error;
+        return lane->watch.fd < 0 || succeeded(lane, result);
+    }
+    /* The node sends no pulses, so on a slow link room in the socket is the only sign of life. */
+    bool moved =
+        before.span != lane->output.payload.span || before.offset != lane->output.payload.offset;
+    if (moved && result == TCP_WAIT)
+        mw_lane_note_progress(&lane->base, true);
+    if (!succeeded(lane, result))
+        return moved;
+    lane->sent = lane->sending_end;
+    if (!is_pipelined(lane) && lane->outgoing[1].length > 0)
+        shutdown(lane->watch.fd, SHUT_WR);
+    return true;
+}
+
+/* ---- Working a lane ------------------------------------------------------------------------- */
+
+static bool take_turn(mw_lane *base, mw_turn turn)
+{
+    cake_lane *lane = mw_container_of(base, cake_lane, base);
+    bool readable = turn == MW_TURN_EVENT || (turn == MW_TURN_POLL && has_requests(lane));
+    bool moved = base->open && lane->watch.fd >= 0 && readable && receive_replies(lane);
+    return (base->open && send_requests(lane)) || moved;
+}
+
+static void hand_over(mw_lane *base)
+{
+    cake_lane *lane = mw_container_of(base, cake_lane, base);
+    bool sending = lane->sent != lane->sending_end;
+    uint32_t events = EPOLLRDHUP;
+    if (!atomic_load(&base->attended)) {
+        events |= EPOLLIN | (sending ? EPOLLOUT : 0);
+        bool may_send = is_pipelined(lane) || lane->sent == lane->plan.oldest;
+        bool may_plan = !lane->waiting && (lane->plan.slice || atomic_load(&base->wanted));
+        if (!sending && (may_plan || (may_send && lane->sent != lane->plan.end)))
+            mw_loop_post(base->loop, &base->task);
+    }
+    if (lane->watch.fd >= 0)
+        mw_loop_rewatch(base->loop, &lane->watch, events);
+}
+
+static void on_ready(mw_watch *watch, uint32_t events)
+{
+    mw_lane_work(&mw_container_of(watch, cake_lane, watch)->base,
+                 events == EPOLLOUT ? MW_TURN_TAKE : MW_TURN_EVENT);
+}
+
+/* ---- A link's life -------------------------------------------------------------------------- */
+
+mw_status cake_link_create(void *transport, mw_route *route, void **created)
+{
+    cake_transport *cake = transport;
+    if (!cake_next_thread(cake))
+        return MW_ERR_SYSTEM;
+    cake_link *link = calloc(1, sizeof *link);
+    if (!link)
+        return mw_fail_no_memory("a link");
+    link->set = (mw_lanes){take_turn, hand_over, cake->host, route,
+                           cake->host->number_setting(cake->core, "spin")};
+    link->cake = cake;
+    for (cake_lane *lane = link->lanes; lane < link->lanes + LANES; lane++) {
+        mw_lanes_add(&link->set, &lane->base,
+                     cake->threads[cake->threads_dealt++ % cake->thread_count].loop);
+        lane->watch = (mw_watch){.ready = on_ready, .fd = -1};
+    }
+    *created = link;
+    return MW_OK;
+}
+
+void cake_link_destroy(void *handle)
+{
+    cake_link *link = handle;
+    mw_lanes_destroy(&link->set);
+    free(link->node.regions);
+    free(link);
+}
+
+void cake_learn(void *handle, const mw_published *published)
+{
+    cake_link *link = handle;
+    for (int i = 0; i < LANES; i++)
+        pthread_mutex_lock(&link->lanes[i].base.lock);
+    int64_t newest = link->set.host->number_setting(link->cake->core, "mooncake_tcp_version");
+    free(link->node.regions);
+    link->node = *published;
+    link->node.version = MW_MIN(published->version, (uint32_t)newest);
+    link->address = *(const mw_address *)published->data_address;
+    for (cake_lane *lane = link->lanes; lane < link->lanes + LANES; lane++) {
+        lane->base.open |= !lane->broken;
+        lane->waiting = false;
+        if (lane->base.open)
+            hand_over(&lane->base);
+        pthread_mutex_unlock(&lane->base.lock);
+    }
+}
+
+void cake_reset(void *handle)
+{
+    cake_link *link = handle;
+    for (cake_lane *lane = link->lanes; lane < link->lanes + LANES; lane++) {
+        cake_plan *plan = &lane->plan;
+        pthread_mutex_lock(&lane->base.lock);
+        hang_up(lane, mw_socket_abort);
+        for (; has_requests(lane); plan->oldest++) {
+            if (cake_request_at(plan, plan->oldest)->piece.length == 0)
+                link->set.host->give_back(link->set.route,
+                                          cake_request_at(plan, plan->oldest)->slice);
+        }
+        if (plan->slice)
+            link->set.host->give_back(link->set.route, plan->slice);
+        plan->slice = NULL;
+        lane->sent = lane->sending_end = plan->oldest;
+        lane->base.unanswered_bytes = 0;
+        lane->base.open = lane->waiting = lane->broken = false;
+        atomic_store(&lane->base.busy, false);
+        pthread_mutex_unlock(&lane->base.lock);
+    }
+}

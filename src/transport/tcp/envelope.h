@@ -1,0 +1,34 @@
+/* A frame inside a checksum. Both ends keep it in a buffer, so that damaged bytes never land and
+ * memory that changes meanwhile is not taken for damage. */
+#ifndef MW_TCP_ENVELOPE_H
+#define MW_TCP_ENVELOPE_H
+
+#include "transport/tcp/stream.h"
+
+typedef struct tcp_envelope {
+    uint8_t *bytes;
+    size_t capacity;
+    size_t frame_bytes;
+    mw_entry span; /* what the payloads below point at */
+} tcp_envelope;
+
+void tcp_envelope_free(tcp_envelope *envelope);
+
+/* Makes room for a frame and gives its place. NULL: it is too large, or memory ran out. */
+uint8_t *tcp_envelope_fill(tcp_envelope *envelope, uint64_t frame_bytes);
+
+/* Gives the whole envelope, to send. */
+tcp_payload tcp_envelope_seal(tcp_envelope *envelope);
+
+/* Consumes the head of one that is arriving, and gives the rest to receive. */
+tcp_result tcp_envelope_expect(tcp_envelope *envelope, int fd, tcp_input *input, tcp_payload *rest);
+
+/* Gives the frame that has arrived, or NULL if it is damaged or empty. */
+const uint8_t *tcp_envelope_open(const tcp_envelope *envelope);
+
+/* Scattering passes over the data of spans without `local`. */
+uint64_t tcp_spans_bytes(const mw_entry *spans, uint32_t count);
+void tcp_gather(uint8_t *to, const mw_entry *spans, uint32_t count);
+void tcp_scatter(const uint8_t *from, const mw_entry *spans, uint32_t count);
+
+#endif
