@@ -82,7 +82,7 @@ class Transfer(Coroutine[Any, None, None]):
     def send(self, value: None) -> Any:
         return self._step(lambda waiting: waiting.send(value))
 
-    def throw(self, *exception: Any) -> Any:  # type: ignore[override]
+    def throw(self, *exception: Any) -> Any:
         try:
             return self._step(lambda waiting: waiting.throw(*exception))
         except BaseException:

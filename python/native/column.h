@@ -18,17 +18,17 @@ typedef struct column {
     const char *name;
     bool of_addresses; /* spans are allowed, and narrow integers are a mistake */
 
-    column_kind kind;
+    /* Of the spans read so far. */
+    bool any_read_only;
+    uint64_t incarnation;
+
     size_t count;
     cell single;    /* which stands for every entry */
     PyObject *held; /* the list, or the array's items as bytes */
     const char *items;
     size_t item_size;
+    column_kind kind;
     bool is_signed;
-
-    /* Of the spans read so far. */
-    bool any_read_only;
-    uint64_t incarnation;
 } column;
 
 /* Those that return false have raised. A column must be closed even then. */

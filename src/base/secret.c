@@ -20,12 +20,17 @@ struct mw_secret {
 const mw_module_host mw_host_of_modules = {sizeof(mw_module_host), mw_set_error, mw_secret_prove,
                                            mw_secret_verify, mw_secret_draw_nonce};
 
+static bool is_blank(char byte)
+{
+    return byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n';
+}
+
 /* Drops what editors add, so that a file and a variable with the same text agree. */
 static void trim(mw_secret *secret)
 {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
     size_t start = strncmp(secret->text, byte_order_mark, 3) == 0 ? 3 : 0;
-    while (secret->bytes > start && memchr(" \t\r\n", secret->text[secret->bytes - 1], 4))
+    while (secret->bytes > start && is_blank(secret->text[secret->bytes - 1]))
         secret->bytes--;
     secret->bytes -= start;
     memmove(secret->text, secret->text + start, secret->bytes);

@@ -275,7 +275,7 @@ static mw_status make_do(mw_settings *settings, const mw_setting *setting, const
     int64_t value = 0;
     int64_t least = 0;
     const keyword *units = setting->type == MW_SETTING_DURATION ? time_units : no_unit;
-    bool too_large = setting->most && parse_quantity(units, text, &value) &&
+    bool too_large = setting->type != MW_SETTING_LEVEL && parse_quantity(units, text, &value) &&
                      parse_quantity(units, setting->least, &least) && value > least;
     const char *instead = too_large ? setting->most : setting->fallback;
     if (!atomic_flag_test_and_set(&warned[setting - mw_setting_table]))

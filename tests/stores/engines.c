@@ -20,7 +20,7 @@ static mw_status start(const char *name, const char *setting, mw_engine *engine)
 
 static void set_scene(const char *setting_of_a)
 {
-    scene.local = malloc(BYTES);
+    scene.local = calloc(BYTES, 1);
     scene.remote = calloc(BYTES, 1);
     expect_races_on(scene.local, BYTES);
     expect_races_on(scene.remote, BYTES);
