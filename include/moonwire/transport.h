@@ -62,9 +62,10 @@ typedef struct mw_published {
     size_t size;
     const void *data_address;  /* a struct sockaddr, valid during the call */
     uint32_t version;          /* of its data protocol */
-    mw_remote_region *regions; /* in order of address; the transport's to free() */
+    mw_remote_region *regions; /* in order of both start and end; the transport's to free() */
     size_t region_count;
     int64_t asked_at_ns; /* it has all that was registered before then */
+    mw_status unlisted;  /* the verdict on other ranges */
 } mw_published;
 
 /* What the engine does for a transport. Any thread may call these, and none blocks.

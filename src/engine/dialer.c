@@ -53,8 +53,13 @@ static bool accepted(mw_peer_state *peer, const mw_message *answer, mw_message_t
 
 static void on_answer(mw_channel *channel, const mw_message *message)
 {
-    if (accepted(channel->owner, message, MW_MESSAGE_ANSWER))
-        mw_errands_answer(channel->owner, message);
+    mw_peer_state *peer = channel->owner;
+    if (!accepted(peer, message, MW_MESSAGE_ANSWER))
+        return;
+    if (peer->core->settings.tcp_checksum && message->checksum != mw_message_checksum(message))
+        mw_session_fail(peer, MW_ERR_CHECKSUM, MW_RECOVER_LIMITED, "its answer was damaged");
+    else
+        mw_errands_answer(peer, message);
 }
 
 static void on_lost(mw_channel *channel, mw_status status, const char *cause)
@@ -81,6 +86,7 @@ static void on_welcome(mw_channel *channel, const mw_message *message)
     }
     channel->handler = &connected;
     peer->session.dialect = MW_DIALECT_MOONWIRE;
+    peer->session.replaced = false;
     peer->session.attempt_deadline = peer->session.connect_deadline;
     mw_session_welcomed(peer, message);
 }
@@ -155,24 +161,37 @@ static void on_no_descriptor(mw_channel *channel, mw_status status, const char *
         attempt_failed(channel->owner, status, cause);
 }
 
+/* What we know of it will do until the store says otherwise. */
+static void on_sign_of_life(mw_channel *channel, const mw_frame *reply)
+{
+    (void)reply;
+    mw_peer_state *peer = channel->owner;
+    begin_with_mooncake(peer, NULL);
+    mw_route_relearn(peer->route);
+}
+
 /* A stranger is asked in Mooncake's way first, since bytes that it does not expect have upset some
  * of its versions. */
 static void try_address(mw_peer_state *peer)
 {
     static const mw_channel_handler enquiry = {
         .frame = on_descriptor, .broken = on_no_descriptor, .max_frame_bytes = MW_MAX_VALUE_BYTES};
+    static const mw_channel_handler roll_call = {
+        .frame = on_sign_of_life, .broken = on_no_welcome, .max_frame_bytes = MW_MAX_VALUE_BYTES};
     mw_session *session = &peer->session;
     /* An address that swallows packets must leave time for the host's others, and for the store. */
     session->greeted_at = mw_now();
     unsigned shares = session->addresses.count - session->address_index + session->address_is_old;
     session->attempt_deadline =
         session->greeted_at + (session->connect_deadline - session->greeted_at) / shares;
-    if (session->dialect == MW_DIALECT_MOONWIRE || peer->core->store ||
-        !peer->core->settings.mooncake_peers) {
+    bool known_mooncake = session->address_is_old && mw_is_mooncake(peer);
+    if (!known_mooncake && (session->dialect == MW_DIALECT_MOONWIRE || peer->core->store ||
+                            !peer->core->settings.mooncake_peers)) {
         greet(peer);
         return;
     }
-    mw_status status = mw_dialer_open(peer, &enquiry, &session->channel);
+    mw_status status =
+        mw_dialer_open(peer, known_mooncake ? &roll_call : &enquiry, &session->channel);
     if (status == MW_OK)
         mw_channel_send_frame(session->channel, MW_FRAME_METADATA, MW_METADATA_REQUEST);
     else
@@ -191,6 +210,7 @@ static void on_found(mw_peer_state *peer, const mw_location *found)
         return;
     }
     session->addresses = found->addresses;
+    session->replaced = mw_is_mooncake(peer); /* until its descriptor is taken too */
     bool is_mooncake = peer->core->store && !found->descriptor.is_moonwire;
     if (is_mooncake && peer->core->settings.mooncake_peers) {
         begin_with_mooncake(peer, &found->descriptor);
@@ -245,7 +265,8 @@ void mw_dialer_connect(mw_peer_state *peer)
         return;
     }
     session->address_index = 0;
-    session->address_is_old = peer->core->store && session->dialect == MW_DIALECT_MOONWIRE;
+    session->address_is_old =
+        peer->core->store && session->dialect != MW_DIALECT_OTHER && !session->replaced;
     if (peer->core->store ? session->address_is_old
                           : mw_resolve_numeric(&peer->endpoint, &session->addresses))
         try_address(peer);

@@ -2,6 +2,7 @@
 
 #include "engine/core.h"
 #include "engine/queue.h"
+#include "engine/session.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -40,7 +41,7 @@ void mw_errands_send(mw_peer_state *peer)
                               .verb = errand->verb,
                               .payload = errand->payload,
                               .payload_bytes = errand->payload_bytes};
-        request.checksum = peer->core->settings.tcp_checksum ? mw_request_checksum(&request) : 0;
+        request.checksum = peer->core->settings.tcp_checksum ? mw_message_checksum(&request) : 0;
         mw_channel_send(session->channel, &request);
         session->unanswered++;
     }
@@ -80,6 +81,9 @@ void mw_errands_answer(mw_peer_state *peer, const mw_message *answer)
     if (!mw_list_empty(&peer->errands_sent) &&
         first_of(&peer->errands_sent)->errand.sequence == answer->sequence)
         record_answer(first_of(&peer->errands_sent), answer);
+    if (peer->session.unanswered == 0 && !mw_list_empty(&peer->errands_sent) &&
+        !mw_is_mooncake(peer))
+        mw_session_break(peer, MW_ERR_PROTOCOL, MW_RECOVER_LIMITED, "it left a request unanswered");
     mw_errands_send(peer);
     mw_peer_unlock(peer);
 }

@@ -152,7 +152,7 @@ static void on_request(mw_channel *channel, const mw_message *request)
     }
     mw_message answer = {.type = MW_MESSAGE_ANSWER, .sequence = request->sequence};
     uint8_t *records = NULL;
-    if (request->checksum != 0 && request->checksum != mw_request_checksum(request))
+    if (request->checksum != 0 && request->checksum != mw_message_checksum(request))
         answer.status = MW_ERR_CHECKSUM;
     else if (request->verb == MW_VERB_NOTIFY)
         answer.status = deliver_once(guest, request);
@@ -162,6 +162,7 @@ static void on_request(mw_channel *channel, const mw_message *request)
     else if (request->verb != MW_VERB_PING)
         answer.status = MW_ERR_UNSUPPORTED;
     answer.payload = records;
+    answer.checksum = request->checksum != 0 ? mw_message_checksum(&answer) : 0;
     mw_channel_send(channel, &answer);
     free(records);
 }

@@ -71,6 +71,8 @@ typedef struct mw_session {
     uint64_t last_sequence;
     mw_descriptor descriptor; /* a Mooncake node's */
     int64_t described_at;
+    bool replaced; /* the descriptor is known to be of an earlier life */
+    bool listing;  /* an errand waits for the next one */
 } mw_session;
 
 struct mw_peer_state {

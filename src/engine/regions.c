@@ -173,7 +173,10 @@ static mw_status register_regions(mw_core *core, const mw_region *wanted, size_t
     }
     if (status == MW_OK)
         status = publish(core, &fresh, count);
-    if (status == MW_OK)
+    bool offers = false;
+    for (size_t i = 0; i < count; i++)
+        offers |= wanted[i].access != MW_LOCAL_ONLY;
+    if (status == MW_OK && offers)
         mw_publisher_note_change(core->publisher);
     free_all(core, &fresh);
     return status;

@@ -62,7 +62,7 @@ void mw_routing_choose(mw_peer_state *peer, const mw_message *welcome)
     mw_status status =
         route->link ? MW_OK : transport->ops.link_create(transport->state, route, &route->link);
     if (status == MW_OK && mw_is_mooncake(peer))
-        mw_visiting_teach(peer);
+        mw_visiting_teach(peer, MW_ERR_REMOTE_RANGE);
     if (status != MW_OK)
         mw_route_fail(route, status, mw_last_error());
     else if (transport->ops.connect)

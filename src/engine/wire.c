@@ -33,7 +33,8 @@ static const field layouts[][MOST_FIELDS + 1] = {
     [MW_MESSAGE_REFUSAL] = {FIELD(32, status), FIELD(TEXT, text)},
     [MW_MESSAGE_REQUEST] = {FIELD(64, sequence), FIELD(32, verb), FIELD(64, checksum),
                             FIELD(PAYLOAD, payload_bytes)},
-    [MW_MESSAGE_ANSWER] = {FIELD(64, sequence), FIELD(32, status), FIELD(PAYLOAD, payload_bytes)},
+    [MW_MESSAGE_ANSWER] = {FIELD(64, sequence), FIELD(32, status), FIELD(64, checksum),
+                           FIELD(PAYLOAD, payload_bytes)},
     [MW_MESSAGE_PULSE] = {{FIELD_END}},
     [MW_MESSAGE_CHALLENGE] = {FIELD(PAYLOAD, payload_bytes)},
     [MW_MESSAGE_PROOF] = {FIELD(PAYLOAD, payload_bytes)},
@@ -84,9 +85,13 @@ uint32_t mw_header_body_bytes(const uint8_t header[MW_HEADER_BYTES])
     return mw_load32(header);
 }
 
-uint64_t mw_request_checksum(const mw_message *request)
+uint64_t mw_message_checksum(const mw_message *message)
 {
-    return mw_checksum(request->payload, request->payload_bytes, request->sequence) | 1;
+    uint32_t meaning =
+        message->type == MW_MESSAGE_REQUEST ? message->verb : (uint32_t)message->status;
+    return mw_checksum(message->payload, message->payload_bytes,
+                       message->sequence ^ ((uint64_t)meaning << 32)) |
+           1;
 }
 
 void mw_copy_printable(char *to, const uint8_t *from, size_t length)

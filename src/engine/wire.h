@@ -51,7 +51,7 @@ typedef struct mw_message {
     uint64_t epoch;       /* counts the sender's connection attempts */
     uint64_t uptime;      /* nanoseconds since the sender's engine started */
     uint64_t sequence;
-    uint64_t checksum; /* of a request's payload; 0 if there is none */
+    uint64_t checksum; /* 0 if there is none */
     uint32_t stream;
     uint32_t verb;
     int32_t status;
@@ -75,8 +75,8 @@ uint32_t mw_header_body_bytes(const uint8_t header[MW_HEADER_BYTES]);
 /* A peer's text ends up in logs and messages, so it must not carry control characters. */
 void mw_copy_printable(char *to, const uint8_t *from, size_t length);
 
-/* Never 0. */
-uint64_t mw_request_checksum(const mw_message *request);
+/* Of a request or an answer. Never 0. */
+uint64_t mw_message_checksum(const mw_message *message);
 
 /* Takes a header and its body. False if they are malformed. */
 bool mw_message_decode(const uint8_t *bytes, size_t size, mw_message *message);

@@ -42,7 +42,8 @@ static mw_status conclude(const mw_store_client *client, const sigset_t *before,
     const char *cause = status == MW_ERR_NOT_FOUND  ? "there is no such key"
                         : status == MW_ERR_CONFLICT ? "it does not have the expected value"
                                                     : mw_last_error();
-    return mw_fail(status, "metadata store %s://%.120s%s%.300s: %s", client->url->scheme,
+    int shown = (int)MW_MIN(strcspn(client->url->address, "?"), 120); /* a query may hold a token */
+    return mw_fail(status, "metadata store %s://%.*s%s%.300s: %s", client->url->scheme, shown,
                    client->url->address, key ? ", key " : "", key ? key : "", cause);
 }
 

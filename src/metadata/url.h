@@ -9,7 +9,7 @@ enum { MW_URL_SIZE = 2048 };
 typedef struct mw_store_url {
     char scheme[16];
     char user[256], password[256]; /* with their escapes undone */
-    char address[MW_URL_SIZE];     /* the rest; safe to show */
+    char address[MW_URL_SIZE];     /* the rest */
 } mw_store_url;
 
 /* "scheme://user:password@address". With no scheme it is etcd, as in Mooncake. Pure. */

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
@@ -15,6 +16,10 @@ from stores import Http, PlainHttp, plain_server
 
 B = "127.0.0.2"
 GREETING = b"hello".ljust(64)
+
+
+def record(host, port):
+    return b'{"ip_or_host_name":"%s","rpc_port":%d}' % (host.encode(), port)
 
 
 def can_open(engine, name):
@@ -92,8 +97,9 @@ def test_a_node_that_lost_its_name_leaves_the_new_owner_alone(serve, start, spaw
     assert start(None, store.url).open(B).incarnation == new.incarnation
 
 
-def test_a_record_whose_port_is_now_anothers_reaches_nobody_and_is_free(serve, start):
-    store = serve(Http)
+@pytest.mark.parametrize("secret", ["", "s"])
+def test_a_record_whose_port_is_now_anothers_reaches_nobody_and_is_free(serve, start, secret):
+    store, start = serve(Http), partial(start, secret=secret)
     stranger, engine = start(B, store.url), start(None, store.url)
     for kind in ("rpc_meta", "ram"):
         store.ask(f"mooncake/{kind}/127.0.0.3", "PUT", store.ask(f"mooncake/{kind}/{B}")[1])
@@ -101,6 +107,14 @@ def test_a_record_whose_port_is_now_anothers_reaches_nobody_and_is_free(serve, s
         engine.open("127.0.0.3")
     assert start("127.0.0.3", store.url).incarnation == engine.open("127.0.0.3").incarnation
     assert engine.open(B).incarnation == stranger.incarnation
+
+
+def test_a_node_does_not_take_its_own_data_port_for_the_old_owner(serve, start):
+    store = serve(Http)
+    engine = start(B, store.url)
+    port = json.loads(store.ask(f"mooncake/ram/{B}")[1])["tcp_data_port"]
+    store.ask(f"mooncake/rpc_meta/{B}", "PUT", record(B, port), If_Match="*")
+    eventually(lambda: store.ask(f"mooncake/rpc_meta/{B}")[1] == record(B, engine.port))
 
 
 def test_many_registrations_cost_few_updates_in_mooncakes_format(start):

@@ -10,6 +10,7 @@ import pytest
 from relay import Relay
 
 import moonwire
+from processes import PATIENCE
 from stores import Http, http
 
 SIZE = 1 << 20
@@ -63,12 +64,20 @@ def test_no_byte_of_a_frame_can_be_damaged_unnoticed(link, op, way):
     assert not any(destination.memory[8:4096])
 
 
-def test_a_damaged_notification_is_refused(link):
-    relay, peer, _, there = link
-    relay.flip("up", 50)
-    with pytest.raises(moonwire.ChecksumError):
-        peer.notify(bytes(100))
-    assert there.engine.receive_all() == []
+@pytest.mark.parametrize("way", ["up", "down"])
+def test_a_damaged_notification_arrives_whole_and_once_or_fails(start, way):
+    a, b = start(protocol="tcp", tcp_checksum=True, stall_timeout=0.25), start()
+    with Relay(b.port) as relay:
+        peer = a.open(relay.name)
+        before = len(relay.seen[way])
+        peer.notify(b"whole")
+        for offset in range(len(relay.seen[way]) - before):
+            peer.probe()
+            b.receive_all()
+            relay.flip(way, offset)
+            failure = peer.submit_write([], [], notify=b"whole").exception(PATIENCE)
+            received = [each.data for each in b.receive_all()]
+            assert received == [b"whole"] or (failure and received == [])
 
 
 def test_without_checksums_the_same_flip_lands(start):

@@ -33,6 +33,7 @@ def refusal(start, url, error, **settings):
         ("", moonwire.InvalidArgumentError, "empty"),
         ("etcd://,", moonwire.InvalidArgumentError, "no endpoint"),
         ("redis://127.0.0.1:x", moonwire.InvalidArgumentError, "host:port"),
+        ("http://127.0.0.1:1/m?token=hunter2", moonwire.MetadataError, "127.0.0.1:1/m"),
         ("u:hunter2@127.0.0.1:1", moonwire.MetadataError, "etcd://127.0.0.1:1"),
         ("redis://:hunter2@127.0.0.1:1", moonwire.MetadataError, "check that the server runs"),
         ("http://u:hunter2@127.0.0.1:1/metadata", moonwire.MetadataError, "the server runs"),

@@ -99,6 +99,7 @@ def test_a_forged_record_diverts_nothing_and_ours_reveal_nothing(serve, start):
     with pytest.raises(moonwire.DeniedError, match="Mooncake node"):
         a.open(b.name)
     guarded = start(None, store.url, secret="s")
+    guarded.register(bytearray(8))  # The first region is published before this returns.
     descriptor = json.loads(store.ask(f"mooncake/ram/{guarded.name}")[1])
     assert (descriptor["tcp_data_port"], descriptor["buffers"]) == (0, [])
 

@@ -65,9 +65,9 @@ class Cluster(ExitStack):
         super().__init__()
         self.metadata = "P2PHANDSHAKE"
         if kind:
-            server = kind()
-            self.callback(server.stop)
-            self.metadata = server.url
+            self.server = kind()
+            self.callback(self.server.stop)
+            self.metadata = self.server.url
 
     def mooncake(self, name="127.0.0.1:1", **environment):
         node = Mooncake(self.metadata, name, **environment)
@@ -140,8 +140,8 @@ def test_their_ranges_are_refused_until_they_are_registered(cluster):
     ids=["default", "pooled", "version 1"],
 )
 def test_they_read_and_write_our_memory(cluster, environment):
-    engine, data, local = cluster.moonwire()
     node = cluster.mooncake(**environment)
+    engine, data, local = cluster.moonwire()
     names = {"name": engine.name, "at": local.address}
     assert node("engine.get_first_buffer_address(name)", **names) == local.address
     assert node(f"engine.transfer_sync_read(name, base, at, {SIZE})", **names) == 0
@@ -206,6 +206,42 @@ def test_a_node_that_stops_or_dies_ends_our_transfers(cluster):
     node.kill()
     with pytest.raises(moonwire.UnreachableError):
         peer.write(local, node.base)
+
+
+def test_a_refusal_in_a_full_pipeline_fails_only_its_own_entry(cluster):
+    node = cluster.mooncake()
+    engine, data, local = cluster.moonwire()
+    peer, offsets = engine.open(node.name), scattered(4096, 40)
+    remote = [node.base + at for at in offsets]
+    good = moonwire.Batch(local, remote, 4096, local_offsets=offsets)
+    for bad in range(0, 40, 4):
+        assert node(f"engine.register_memory(base + {SIZE}, 4096)") == 0
+        peer.write(local[:8], node.base + SIZE)
+        assert node(f"engine.unregister_memory(base + {SIZE})") == 0
+        with_gap = [*remote[:bad], node.base + SIZE, *remote[bad + 1 :]]
+        batches = good, moonwire.Batch(local, with_gap, 4096, local_offsets=offsets), good
+        transfers = [peer.submit_write(batch) for batch in batches]
+        assert [each.exception() is None for each in transfers] == [True, False, True]
+        assert np.flatnonzero(transfers[1].statuses()).tolist() == [bad]
+    assert np.count_nonzero(node.contents() == data) == 40 * 4096
+
+
+def test_a_known_node_does_not_depend_on_the_store():
+    with Cluster(Http) as cluster:
+        node = cluster.mooncake()
+        engine, _, local = cluster.moonwire(metadata_timeout=3600, stall_timeout=1)
+        peer = engine.open(node.name)
+        cluster.server.pause()
+        doubtful = peer.submit_write(local[:8], node.base + SIZE)
+        peer.write(local[:8], node.base, notify="meanwhile")
+        assert not doubtful.done()
+        cluster.server.stop()
+        assert isinstance(doubtful.exception(), moonwire.MetadataError)
+        node.pause()
+        with pytest.raises(moonwire.StalledError):
+            peer.write(local[:8], node.base)
+        node.resume()
+        peer.write(local[:8], node.base)
 
 
 @pytest.mark.parametrize("kind", [Http, TheirHttp, Etcd])

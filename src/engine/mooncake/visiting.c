@@ -30,6 +30,7 @@ static void keep(mw_session *session, const mw_descriptor *descriptor)
     free(session->descriptor.regions);
     session->descriptor = *descriptor;
     session->described_at = session->greeted_at;
+    session->replaced = false;
 }
 
 void mw_visiting_begin(mw_peer_state *peer, const mw_descriptor *descriptor)
@@ -47,10 +48,11 @@ void mw_visiting_begin(mw_peer_state *peer, const mw_descriptor *descriptor)
     mw_copy_text(welcome.text, sizeof welcome.text, session->descriptor.name);
     mw_copy_text(welcome.transports, sizeof welcome.transports, session->descriptor.protocols);
     session->dialect = MW_DIALECT_MOONCAKE;
+    session->listing = false;
     mw_session_welcomed(peer, &welcome);
 }
 
-void mw_visiting_teach(mw_peer_state *peer)
+void mw_visiting_teach(mw_peer_state *peer, mw_status unlisted)
 {
     const mw_session *session = &peer->session;
     const mw_descriptor *descriptor = &session->descriptor;
@@ -59,8 +61,14 @@ void mw_visiting_teach(mw_peer_state *peer)
         mw_session_fail(peer, MW_ERR_NO_MEMORY, MW_RECOVER_NEVER, "out of memory for its regions");
         return;
     }
-    for (size_t i = 0; i < descriptor->region_count; i++)
-        regions[i] = descriptor->regions[i].region;
+    /* A node that restarted after a crash may list its old buffers among its new ones. */
+    size_t count = 0;
+    for (size_t i = 0, end = 0; i < descriptor->region_count; i++) {
+        mw_remote_region region = descriptor->regions[i].region;
+        if (region.address + region.length > end)
+            regions[count++] = region;
+        end = MW_MAX(end, region.address + region.length);
+    }
     mw_address data = handshake_address(session);
     /* Before 0.3.5 it was not published. */
     mw_address_set_port(&data, descriptor->data_port ? descriptor->data_port
@@ -69,7 +77,8 @@ void mw_visiting_teach(mw_peer_state *peer)
                               .data_address = &data.any,
                               .version = descriptor->tcp_version,
                               .regions = regions,
-                              .region_count = descriptor->region_count,
+                              .region_count = count,
+                              .unlisted = unlisted,
                               .asked_at_ns = session->described_at};
     peer->route->transport->ops.learn(peer->route->link, &published);
 }
@@ -94,6 +103,7 @@ static void hang_up(mw_session *session)
 static void answer(mw_peer_state *peer, mw_message message)
 {
     hang_up(&peer->session);
+    peer->session.listing = false;
     message.sequence = peer->session.last_sequence;
     mw_errands_answer(peer, &message);
     mw_loop_post(peer->core->control, &peer->session.chore);
@@ -116,17 +126,18 @@ static void list_regions(mw_peer_state *peer, uint64_t after_address, uint64_t a
     free(page);
 }
 
-/* Also answers the errand that is waiting, which can only be for the first page of regions. */
 static void refreshed(mw_peer_state *peer, const mw_address *address, const mw_descriptor *fresh)
 {
     if (fresh->is_moonwire || incarnation_of(address, fresh) != peer->incarnation) {
         free(fresh->regions);
+        peer->session.replaced = true;
         mw_session_fail(peer, MW_ERR_RESTARTED, MW_RECOVER_LIMITED, "it has restarted");
         return;
     }
     keep(&peer->session, fresh);
-    mw_visiting_teach(peer);
-    list_regions(peer, 0, 0);
+    mw_visiting_teach(peer, MW_ERR_REMOTE_RANGE);
+    if (peer->session.listing)
+        list_regions(peer, 0, 0);
 }
 
 /* A store that is down must not break the transfers that need nothing new from it. */
@@ -139,8 +150,9 @@ static void on_looked_up(mw_peer_state *peer, const mw_location *found)
     mw_core_log(peer->core, MW_LOG_WARNING, "cannot look for new regions of peer %s: %s",
                 peer->name, found->error);
     peer->session.described_at = peer->session.greeted_at;
-    mw_visiting_teach(peer);
-    answer(peer, (mw_message){.status = MW_ERR_METADATA});
+    mw_visiting_teach(peer, MW_ERR_METADATA);
+    if (peer->session.listing)
+        answer(peer, (mw_message){.status = MW_ERR_METADATA});
 }
 
 static mw_status outcome_of_notifying(const mw_frame *reply)
@@ -171,6 +183,7 @@ static void on_reply(mw_channel *channel, const mw_frame *reply)
         mw_session_fail(peer, MW_ERR_PROTOCOL, MW_RECOVER_NEVER, "its descriptor is malformed: %s",
                         mw_last_error());
     hang_up(&peer->session);
+    mw_loop_post(peer->core->control, &peer->session.chore);
 }
 
 static void on_no_reply(mw_channel *channel, mw_status status, const char *cause)
@@ -240,21 +253,34 @@ static question take_errand(mw_peer_state *peer)
     return taken;
 }
 
+/* Under the lock. Only a listing waits for the store, and it needs a look-up of its own. */
+static bool has_errand(const mw_peer_state *peer)
+{
+    if (mw_list_empty(&peer->errands_due))
+        return false;
+    const mw_batch *first = mw_container_of(peer->errands_due.next, mw_batch, in_queue);
+    return !peer->session.lookup || first->errand.verb != MW_VERB_REGIONS;
+}
+
 void mw_visiting_work(mw_peer_state *peer)
 {
-    if (peer->session.channel || peer->session.lookup)
+    mw_session *session = &peer->session;
+    if (session->channel || session->listing)
         return;
     question next = {0};
     mw_peer_lock(peer);
     bool up = peer->state == MW_LINK_UP;
-    bool stale = up && peer->refresh_wanted;
-    if (stale)
+    bool stale = up && peer->refresh_wanted && !session->lookup;
+    if (stale) {
         peer->refresh_wanted = false;
-    else if (up && !mw_list_empty(&peer->errands_due))
+        peer->chore_wanted = true; /* for the errands */
+    } else if (up && has_errand(peer)) {
         next = take_errand(peer);
+    }
     mw_peer_unlock(peer);
 
-    if (stale || (next.verb == MW_VERB_REGIONS && next.after_serial == 0))
+    session->listing = next.verb == MW_VERB_REGIONS && next.after_serial == 0;
+    if (stale || session->listing)
         refresh(peer);
     else if (next.verb == MW_VERB_REGIONS)
         list_regions(peer, next.after_address, next.after_serial);

@@ -12,7 +12,7 @@
 void mw_visiting_begin(mw_peer_state *peer, const mw_descriptor *descriptor);
 
 /* Tells the route in use what the node has published. */
-void mw_visiting_teach(mw_peer_state *peer);
+void mw_visiting_teach(mw_peer_state *peer, mw_status unlisted);
 
 /* Starts the next errand or refresh, unless one is under way. */
 void mw_visiting_work(mw_peer_state *peer);

@@ -1,6 +1,7 @@
 #include "engine/store/owner.h"
 
 #include "base/bytes.h"
+#include "base/random.h"
 #include "base/socket.h"
 #include "engine/core.h"
 #include "engine/mooncake/formats.h"
@@ -20,31 +21,75 @@ static bool await(int fd, short events, int64_t deadline)
     return ready > 0;
 }
 
-/* Ports are reused. Both Mooncake and we answer this question briefly and then close, so another
- * name, or anything that is not an answer, means somebody else. Silence may be a stopped owner. */
-static mw_owner ask_for_name(const mw_core *core, int fd, int64_t deadline)
+static bool receive(int fd, uint8_t *into, size_t bytes, int64_t deadline)
 {
-    uint8_t bytes[4096];
+    for (ssize_t got = 0; bytes > 0; into += got, bytes -= (size_t)got) {
+        got = await(fd, POLLIN, deadline) ? recv(fd, into, bytes, 0) : 0;
+        if (got <= 0)
+            return false;
+    }
+    return true;
+}
+
+/* Ports are reused, so we ask for a name. Silence may be an owner that is stopped. */
+static mw_owner judge(const mw_core *core, const char *name, uint64_t incarnation)
+{
+    return strcmp(name, core->name) == 0 && incarnation != core->incarnation ? MW_OWNER_PRESENT
+                                                                             : MW_OWNER_GONE;
+}
+
+static mw_owner ask_as_mooncake(const mw_core *core, int fd, int64_t deadline)
+{
+    uint8_t bytes[MW_MAX_FIELD_BYTES];
     size_t size = mw_frame_head_encode(MW_FRAME_METADATA, strlen(MW_METADATA_REQUEST), bytes);
     mw_copy_text((char *)bytes + size, sizeof bytes - size, MW_METADATA_REQUEST);
     send(fd, bytes, size + strlen(MW_METADATA_REQUEST), MSG_NOSIGNAL);
-    size = 0;
-    for (ssize_t got = 1; got > 0 && size < sizeof bytes && await(fd, POLLIN, deadline);) {
-        got = recv(fd, bytes + size, sizeof bytes - size, 0);
-        size += got > 0 ? (size_t)got : 0;
-    }
-    if (size < MW_FRAME_HEAD_BYTES)
+    if (!receive(fd, bytes, MW_FRAME_HEAD_BYTES, deadline))
         return MW_OWNER_PRESENT;
+    uint64_t json_bytes = mw_load64(bytes) - 1;
     mw_descriptor theirs;
-    if (mw_preamble_dialect(bytes) != MW_DIALECT_MOONCAKE)
+    if (json_bytes > sizeof bytes) /* an owner's answer is brief */
         return MW_OWNER_GONE;
-    if (mw_descriptor_decode((const char *)bytes + MW_FRAME_HEAD_BYTES, size - MW_FRAME_HEAD_BYTES,
-                             &theirs) != MW_OK)
+    if (!receive(fd, bytes, json_bytes, deadline) ||
+        mw_descriptor_decode((const char *)bytes, json_bytes, &theirs) != MW_OK)
         return MW_OWNER_PRESENT; /* Mooncake says null when it uses a store */
     free(theirs.regions);
-    return strcmp(theirs.name, core->name) == 0 && theirs.incarnation != core->incarnation
-               ? MW_OWNER_PRESENT
-               : MW_OWNER_GONE;
+    return judge(core, theirs.name, theirs.incarnation);
+}
+
+static bool exchange(int fd, const mw_message *sent, bool first, uint8_t *bytes, mw_message *answer,
+                     int64_t deadline)
+{
+    size_t size = first ? MW_PREAMBLE_BYTES : 0;
+    mw_preamble_encode(bytes);
+    size += mw_message_encode(sent, bytes + size);
+    if (sent->payload)
+        memcpy(bytes + size, sent->payload, sent->payload_bytes);
+    send(fd, bytes, size + sent->payload_bytes, MSG_NOSIGNAL);
+    return (!first || receive(fd, bytes, MW_PREAMBLE_BYTES, deadline)) &&
+           receive(fd, bytes, MW_HEADER_BYTES, deadline) &&
+           (size = mw_header_body_bytes(bytes)) <= MW_MAX_FIELD_BYTES &&
+           receive(fd, bytes + MW_HEADER_BYTES, size, deadline) &&
+           mw_message_decode(bytes, MW_HEADER_BYTES + size, answer);
+}
+
+/* For when Mooncake's protocols are off. Whatever does not take our secret may be the owner. */
+static mw_owner ask_as_moonwire(const mw_core *core, int fd, int64_t deadline)
+{
+    uint8_t bytes[MW_PREAMBLE_BYTES + MW_HEADER_BYTES + MW_MAX_FIELD_BYTES];
+    mw_trust trust = {.secret = core->secret, .is_caller = true};
+    mw_message sent;
+    mw_message answer;
+    bool going = !core->secret || mw_trust_challenge(&trust, &sent) == MW_OK;
+    for (bool first = true; going && !mw_trusted(&trust); first = false)
+        going = exchange(fd, &sent, first, bytes, &answer, deadline) &&
+                mw_trust_step(&trust, &answer, &sent) == MW_OK;
+    sent = (mw_message){.type = MW_MESSAGE_HELLO, .incarnation = mw_random_id()};
+    mw_copy_text(sent.text, sizeof sent.text, core->name);
+    if (going && exchange(fd, &sent, !core->secret, bytes, &answer, deadline) &&
+        answer.type == MW_MESSAGE_WELCOME)
+        return judge(core, answer.text, answer.incarnation);
+    return MW_OWNER_PRESENT;
 }
 
 static mw_owner probe_address(const mw_core *core, const mw_address *address, int64_t deadline)
@@ -55,7 +100,8 @@ static mw_owner probe_address(const mw_core *core, const mw_address *address, in
         getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
     mw_owner owner = MW_OWNER_PRESENT; /* also if we could not even try */
     if (error == 0)
-        owner = ask_for_name(core, fd, deadline);
+        owner =
+            (core->settings.mooncake_peers ? ask_as_mooncake : ask_as_moonwire)(core, fd, deadline);
     else if (error == ECONNREFUSED)
         owner = MW_OWNER_GONE;
     else if (error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH)
@@ -67,7 +113,8 @@ static mw_owner probe_address(const mw_core *core, const mw_address *address, in
 
 mw_owner mw_owner_probe(const mw_core *core, const mw_endpoint *endpoint)
 {
-    if (endpoint->port == core->address.port && strcmp(endpoint->host, core->address.host) == 0)
+    if ((endpoint->port == core->address.port || endpoint->port == core->listener.data_port) &&
+        strcmp(endpoint->host, core->address.host) == 0)
         return MW_OWNER_GONE; /* we have its port */
     mw_addresses addresses;
     if (mw_resolve(endpoint, &addresses) != MW_OK)

@@ -16,6 +16,8 @@
 #define SETTLING_PAUSE (10 * MW_MILLISECOND)
 #define SETTLING_LIMIT (500 * MW_MILLISECOND)
 
+#define FIRST_REGION_PATIENCE (200 * MW_MILLISECOND)
+
 enum { MOST_CLAIMS = 3 };
 
 struct mw_publisher {
@@ -23,13 +25,12 @@ struct mw_publisher {
     pthread_t thread;
     mw_bell news;
     atomic_bool stopping;
-    atomic_uint changes;
+    atomic_uint changes, published_changes;
 
     /* The thread's. */
     mw_store_client client;
     mw_keys keys;
     char *address_record;
-    unsigned published_changes;
     bool descriptor_lost;
     int64_t renew_at;
     mw_status health;
@@ -141,6 +142,7 @@ static mw_status publish_descriptor(mw_publisher *self)
     if (status == MW_OK) {
         self->published_changes = changes;
         self->descriptor_lost = false;
+        mw_bell_ring(&self->news);
     }
     return status;
 }
@@ -257,14 +259,23 @@ void mw_publisher_stop(mw_publisher *publisher)
     atomic_store(&publisher->stopping, true);
     mw_bell_ring(&publisher->news);
     pthread_join(publisher->thread, NULL);
-    withdraw(publisher);
+    if (publisher->health == MW_OK) /* else we would only wait for it once more */
+        withdraw(publisher);
     free_publisher(publisher);
 }
 
+static bool has_published(void *publisher)
+{
+    return atomic_load(&((mw_publisher *)publisher)->published_changes) != 0;
+}
+
+/* Mooncake's callers ask for a peer's first buffer, and keep the first descriptor that they see. */
 void mw_publisher_note_change(mw_publisher *publisher)
 {
     if (!publisher)
         return;
-    atomic_fetch_add(&publisher->changes, 1);
+    bool first = atomic_fetch_add(&publisher->changes, 1) == 0;
     mw_bell_ring(&publisher->news);
+    if (first)
+        mw_bell_await(&publisher->news, has_published, publisher, mw_now() + FIRST_REGION_PATIENCE);
 }

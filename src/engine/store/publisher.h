@@ -12,7 +12,7 @@ mw_status mw_publisher_start(mw_core *core, mw_publisher **started);
 /* Blocks while it deletes the records. NULL is allowed, here and below. */
 void mw_publisher_stop(mw_publisher *publisher);
 
-/* Any thread; never blocks. The regions have changed. */
+/* Any thread. The regions have changed. Only the first call waits, briefly, for the store. */
 void mw_publisher_note_change(mw_publisher *publisher);
 
 #endif

@@ -21,8 +21,10 @@ typedef struct cake_lane {
     mw_lane base;
     mw_watch watch;
     cake_plan plan;
-    bool waiting; /* the plan can go no further for now */
-    bool broken;  /* until the reset; its requests may have been served, so must not go again */
+    bool waiting;      /* the plan can go no further for now */
+    bool relearned;    /* slices that were set aside may be due */
+    int64_t closed_at; /* when the node hung up on requests, while we find out why; else 0 */
+    bool broken; /* until the reset; its requests may have been served, so must not go again */
 
     uint32_t sent, sending_end; /* positions in the plan; the requests between are going out */
     mw_entry outgoing[2 * REQUESTS_PER_SEND]; /* a header and the data of each */
@@ -74,20 +76,29 @@ static bool break_lane(cake_lane *lane, mw_status status, const char *cause)
     return false;
 }
 
-static bool succeeded(cake_lane *lane, tcp_result result)
-{
-    if (result == TCP_BROKEN)
-        break_lane(lane, errno == EFAULT ? MW_ERR_SYSTEM : MW_ERR_UNREACHABLE,
-                   errno == 0 ? "its data connection was closed" : mw_errno_text(errno));
-    return result == TCP_DONE;
-}
-
-/* ---- Replies -------------------------------------------------------------------------------- */
-
 static bool has_requests(const cake_lane *lane)
 {
     return lane->plan.oldest != lane->plan.end;
 }
+
+/* A refusal resets the connection, often before its status and the earlier ones have got out. A
+ * new list of buffers will show whether that is what happened. */
+static bool succeeded(cake_lane *lane, tcp_result result)
+{
+    if (result != TCP_BROKEN)
+        return result == TCP_DONE;
+    int error = errno;
+    if ((error != 0 && error != ECONNRESET && error != EPIPE) || !has_requests(lane))
+        return break_lane(lane, error == EFAULT ? MW_ERR_SYSTEM : MW_ERR_UNREACHABLE,
+                          error == 0 ? "its data connection was closed" : mw_errno_text(error));
+    hang_up(lane, mw_socket_abort);
+    lane->base.open = false;
+    lane->closed_at = mw_now();
+    lane->base.set->host->relearn(lane->base.set->route);
+    return false;
+}
+
+/* ---- Replies -------------------------------------------------------------------------------- */
 
 static bool oldest_has_gone_out(const cake_lane *lane)
 {
@@ -105,9 +116,11 @@ static void finish_slices(cake_lane *lane)
          plan->oldest++) {
         if (lane->sending_end == plan->oldest)
             lane->sent = ++lane->sending_end;
+        lane->waiting = false;
+        if (!cake_request_at(plan, plan->oldest)->ends_slice)
+            continue;
         mw_slice *slice = cake_request_at(plan, plan->oldest)->slice;
         lane->base.unanswered_bytes -= slice->bytes;
-        lane->waiting = false;
         atomic_store(&lane->base.wanted, true);
         lane->base.set->host->finish(lane->base.set->route, slice);
     }
@@ -132,7 +145,7 @@ static bool read_status(cake_lane *lane, const cake_request *request)
     uint64_t status = mw_load64(bytes);
     tcp_consume(&lane->input, CAKE_STATUS_BYTES);
     if (request && status == CAKE_REFUSED) { /* it has unregistered the buffer since */
-        cake_refuse(request->slice, request->span);
+        cake_refuse(request->slice, request->span, MW_ERR_REMOTE_RANGE);
         lane->base.set->host->relearn(lane->base.set->route);
         return finish_request(lane, true);
     }
@@ -182,26 +195,34 @@ static bool receive_replies(cake_lane *lane)
 
 /* ---- Requests ------------------------------------------------------------------------------- */
 
+static bool begin_next_slice(cake_lane *lane)
+{
+    cake_plan *plan = &lane->plan;
+    const mw_published *node = &link_of(lane)->node;
+    lane->relearned = cake_plan_resume(plan, node->asked_at_ns);
+    while (!plan->slice) {
+        lane->waiting = !cake_plan_has_room(plan);
+        mw_slice *slice =
+            lane->waiting ? NULL : mw_lane_take(&lane->base, SLICE_BYTES, WINDOW_BYTES);
+        if (!slice)
+            return false;
+        if (!cake_plan_begin(plan, slice, node))
+            lane->base.set->host->relearn(lane->base.set->route);
+    }
+    if (!has_requests(lane))
+        mw_lane_note_progress(&lane->base, true);
+    lane->base.unanswered_bytes += plan->slice->bytes;
+    return true;
+}
+
 static void plan_requests(cake_lane *lane)
 {
     cake_plan *plan = &lane->plan;
-    while (!lane->waiting) {
-        if (!plan->slice) {
-            mw_slice *slice = mw_lane_take(&lane->base, SLICE_BYTES, WINDOW_BYTES);
-            if (!slice)
-                return;
-            if (!has_requests(lane))
-                mw_lane_note_progress(&lane->base, true);
-            lane->base.unanswered_bytes += slice->bytes;
-            cake_plan_begin(plan, slice);
-        }
-        cake_progress progress = cake_plan_more(plan, &link_of(lane)->node);
-        lane->waiting = progress != CAKE_PLANNED;
-        if (progress == CAKE_DOUBTFUL)
-            lane->base.set->host->relearn(lane->base.set->route);
+    while (!lane->waiting && (plan->slice || begin_next_slice(lane))) {
+        lane->waiting = !cake_plan_more(plan, &link_of(lane)->node);
         finish_slices(lane); /* one that was refused whole has nothing to send */
         if (!has_requests(lane))
-            mw_lane_note_progress(&lane->base, plan->slice != NULL);
+            mw_lane_note_progress(&lane->base, false);
     }
 }
 
@@ -244,14 +265,6 @@ static bool send_requests(cake_lane *lane)
         return false;
     tcp_payload before = lane->output.payload;
     tcp_result result = tcp_send(lane->watch.fd, &lane->output);
-    if (result == TCP_BROKEN && errno != EFAULT) {
-        /* A refusal resets the connection under our write, but its status is there to read. */
-        int error = errno;
-        while (lane->watch.fd >= 0 && receive_replies(lane))
-            continue;
-        errno = error;
-        return lane->watch.fd < 0 || succeeded(lane, result);
-    }
     /* The node sends no pulses, so on a slow link room in the socket is the only sign of life. */
     bool moved =
         before.span != lane->output.payload.span || before.offset != lane->output.payload.offset;
@@ -283,7 +296,8 @@ static void hand_over(mw_lane *base)
     if (!atomic_load(&base->attended)) {
         events |= EPOLLIN | (sending ? EPOLLOUT : 0);
         bool may_send = is_pipelined(lane) || lane->sent == lane->plan.oldest;
-        bool may_plan = !lane->waiting && (lane->plan.slice || atomic_load(&base->wanted));
+        bool may_plan =
+            !lane->waiting && (lane->plan.slice || lane->relearned || atomic_load(&base->wanted));
         if (!sending && (may_plan || (may_send && lane->sent != lane->plan.end)))
             mw_loop_post(base->loop, &base->task);
     }
@@ -327,6 +341,16 @@ void cake_link_destroy(void *handle)
     free(link);
 }
 
+/* A node that has refused and hung up reads no more from there, so the rest can go again. */
+static void explain_closing(cake_lane *lane)
+{
+    lane->closed_at = 0;
+    if (cake_plan_prune(&lane->plan, &link_of(lane)->node))
+        finish_slices(lane);
+    else
+        break_lane(lane, MW_ERR_UNREACHABLE, "its data connection was closed");
+}
+
 void cake_learn(void *handle, const mw_published *published)
 {
     cake_link *link = handle;
@@ -338,8 +362,11 @@ void cake_learn(void *handle, const mw_published *published)
     link->node.version = MW_MIN(published->version, (uint32_t)newest);
     link->address = *(const mw_address *)published->data_address;
     for (cake_lane *lane = link->lanes; lane < link->lanes + LANES; lane++) {
-        lane->base.open |= !lane->broken;
+        if (lane->closed_at != 0 && lane->closed_at <= published->asked_at_ns)
+            explain_closing(lane);
+        lane->base.open = !lane->broken && lane->closed_at == 0;
         lane->waiting = false;
+        lane->relearned = true;
         if (lane->base.open)
             hand_over(&lane->base);
         pthread_mutex_unlock(&lane->base.lock);
@@ -354,13 +381,13 @@ void cake_reset(void *handle)
         pthread_mutex_lock(&lane->base.lock);
         hang_up(lane, mw_socket_abort);
         for (; has_requests(lane); plan->oldest++) {
-            if (cake_request_at(plan, plan->oldest)->piece.length == 0)
+            if (cake_request_at(plan, plan->oldest)->ends_slice)
                 link->set.host->give_back(link->set.route,
                                           cake_request_at(plan, plan->oldest)->slice);
         }
-        if (plan->slice)
+        for (; plan->slice || cake_plan_resume(plan, MW_NEVER); plan->slice = NULL)
             link->set.host->give_back(link->set.route, plan->slice);
-        plan->slice = NULL;
+        lane->closed_at = 0;
         lane->sent = lane->sending_end = plan->oldest;
         lane->base.unanswered_bytes = 0;
         lane->base.open = lane->waiting = lane->broken = false;

@@ -2,19 +2,10 @@
 
 #include "base/clock.h"
 
-void cake_plan_begin(cake_plan *plan, mw_slice *slice)
-{
-    memset(slice->verdicts, MW_OK, slice->count);
-    plan->slice = slice;
-    plan->span = 0;
-    plan->offset = 0;
-    plan->doubted_at = 0;
-}
-
-void cake_refuse(mw_slice *slice, uint32_t span)
+void cake_refuse(mw_slice *slice, uint32_t span, mw_status verdict)
 {
     slice->refused = true;
-    slice->verdicts[span] = MW_ERR_REMOTE_RANGE;
+    slice->verdicts[span] = (int8_t)verdict;
 }
 
 /* Bytes from the address to the end of its buffer, or 0 if it is in none. */
@@ -34,43 +25,88 @@ static uint64_t reach(const mw_published *node, uint64_t address)
     return region->length - (address - region->address);
 }
 
+static bool is_listed(const mw_published *node, const mw_entry *span)
+{
+    uint64_t covered = 0;
+    for (uint64_t more = 1; covered < span->length && more > 0; covered += more)
+        more = reach(node, span->remote + covered);
+    return covered >= span->length;
+}
+
+static void start(cake_plan *plan, mw_slice *slice)
+{
+    memset(slice->verdicts, MW_OK, slice->count);
+    plan->slice = slice;
+    plan->span = 0;
+    plan->offset = 0;
+}
+
+bool cake_plan_begin(cake_plan *plan, mw_slice *slice, const mw_published *node)
+{
+    for (uint32_t i = 0; i < slice->count; i++) {
+        if (!is_listed(node, &slice->spans[i])) {
+            plan->doubts[plan->end_of_doubts++ % CAKE_MOST_DOUBTS] = (cake_doubt){slice, mw_now()};
+            return false;
+        }
+    }
+    start(plan, slice);
+    return true;
+}
+
+bool cake_plan_resume(cake_plan *plan, int64_t asked_at)
+{
+    const cake_doubt *doubt = &plan->doubts[plan->oldest_doubt % CAKE_MOST_DOUBTS];
+    if (plan->oldest_doubt == plan->end_of_doubts || doubt->since > asked_at)
+        return false;
+    plan->oldest_doubt++;
+    start(plan, doubt->slice);
+    return true;
+}
+
 static void append(cake_plan *plan, const mw_published *node, mw_entry piece)
 {
     cake_request *request = cake_request_at(plan, plan->end++);
-    *request = (cake_request){plan->slice, plan->span, piece};
+    *request = (cake_request){plan->slice, plan->span, piece.length == 0, piece};
     cake_header_encode(
         (cake_header){piece.remote, piece.length, plan->slice->op, node->version >= 2},
         request->header);
 }
 
-cake_progress cake_plan_more(cake_plan *plan, const mw_published *node)
+bool cake_plan_more(cake_plan *plan, const mw_published *node)
 {
     while (plan->end - plan->oldest < CAKE_WINDOW) {
         if (plan->span == plan->slice->count) {
             append(plan, node, (mw_entry){0});
             plan->slice = NULL;
-            return CAKE_PLANNED;
+            return true;
         }
         const mw_entry *span = &plan->slice->spans[plan->span];
         uint64_t remote = span->remote + plan->offset;
         uint64_t length = reach(node, remote);
-        if (length > 0) {
-            length = MW_MIN(length, span->length - plan->offset);
+        length = MW_MIN(length, span->length - plan->offset);
+        if (length > 0)
             append(plan, node, (mw_entry){(char *)span->local + plan->offset, remote, length});
-            plan->offset += length;
-        } else if (plan->doubted_at == 0) {
-            plan->doubted_at = mw_now();
-            return CAKE_DOUBTFUL;
-        } else if (node->asked_at_ns < plan->doubted_at) {
-            return CAKE_WAITING;
-        } else {
-            cake_refuse(plan->slice, plan->span);
-            plan->offset = span->length;
-        }
-        if (plan->offset == span->length) {
+        else
+            cake_refuse(plan->slice, plan->span, node->unlisted);
+        plan->offset += length;
+        if (length == 0 || plan->offset == span->length) {
             plan->span++;
             plan->offset = 0;
         }
     }
-    return CAKE_WAITING;
+    return false;
+}
+
+bool cake_plan_prune(cake_plan *plan, const mw_published *node)
+{
+    bool any = false;
+    for (uint32_t position = plan->oldest; position != plan->end; position++) {
+        cake_request *request = cake_request_at(plan, position);
+        if (reach(node, request->piece.remote) >= request->piece.length)
+            continue;
+        cake_refuse(request->slice, request->span, MW_ERR_REMOTE_RANGE);
+        request->piece.length = 0;
+        any = true;
+    }
+    return any;
 }
