@@ -18,17 +18,15 @@ typedef struct column {
     const char *name;
     bool of_addresses; /* spans are allowed, and narrow integers are a mistake */
 
-    /* Of the spans read so far. */
-    bool any_read_only;
-    uint64_t incarnation;
-
+    bool is_signed;
+    bool any_read_only; /* of the spans read so far */
+    column_kind kind;
+    uint64_t incarnation; /* of those spans */
     size_t count;
     cell single;    /* which stands for every entry */
     PyObject *held; /* the list, or the array's items as bytes */
     const char *items;
     size_t item_size;
-    column_kind kind;
-    bool is_signed;
 } column;
 
 /* Those that return false have raised. A column must be closed even then. */
