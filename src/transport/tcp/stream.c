@@ -14,6 +14,9 @@
 #define SCRATCH_BYTES (128 * MW_KIB)
 #define MAX_VECTORS 256
 
+/* Up to this size, touching each span's start first lets those misses overlap instead. */
+#define PREFETCH_UP_TO (16 * MW_KIB)
+
 /* Enough for the frame of one 4 KiB page, and little to copy twice when the frame is large. */
 #define READ_AHEAD (4 * MW_KIB + 256)
 
@@ -109,6 +112,9 @@ static void plan_payload(plan *call, tcp_payload at, bool pack)
                 memcpy(packed, memory, length);
             }
             memory = packed;
+        } else if (length <= PREFETCH_UP_TO) {
+            __builtin_prefetch(memory);
+            __builtin_prefetch(memory + MW_MIN(length - 1, MW_CACHE_LINE));
         }
         add_vector(call, memory, length);
     }
