@@ -34,12 +34,43 @@ static bool is_available(const json_t *transport)
     return json_is_true(json_object_get(transport, "available"));
 }
 
+static void print_names(const json_t *names)
+{
+    for (size_t i = 0; i < json_array_size(names); i++)
+        printf(" %s", json_string_value(json_array_get(names, i)));
+}
+
+static void print_nics(const json_t *details)
+{
+    size_t index = 0;
+    json_t *item = NULL;
+    json_array_foreach (json_object_get(details, "nics"), index, item) {
+        printf("      %-12s ", text_of(item, "name"));
+        if (json_is_true(json_object_get(item, "up")))
+            printf("up, %g Gb/s, %s\n",
+                   json_number_value(json_object_get(item, "link_bytes_per_s")) * 8e-9,
+                   text_of(item, "address"));
+        else
+            puts("down, without an address, or not in the matrix");
+    }
+    const char *location = NULL;
+    json_object_foreach (json_object_get(details, "matrix"), location, item) {
+        printf("      %-12s prefers", location);
+        print_names(json_array_get(item, 0));
+        if (json_array_size(json_array_get(item, 1)) > 0)
+            printf(", then");
+        print_names(json_array_get(item, 1));
+        putchar('\n');
+    }
+}
+
 static void print_availability(const json_t *list)
 {
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *item = json_array_get(list, i);
         printf("  %-16s %s%s\n", text_of(item, "name"),
                is_available(item) ? "available" : "unavailable: ", text_of(item, "reason"));
+        print_nics(json_object_get(item, "details"));
     }
 }
 

@@ -1,5 +1,5 @@
 file(GLOB core_sources CONFIGURE_DEPENDS base/*.c engine/*.c engine/*/*.c transport/*.c
-     metadata/*.c)
+     transport/rails/*.c metadata/*.c)
 list(FILTER core_sources EXCLUDE REGEX "metadata/web\\.c$") # Only modules may need libcurl.
 add_library(moonwire_core OBJECT ${core_sources})
 target_include_directories(moonwire_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
@@ -13,6 +13,8 @@ function(moonwire_builtin kind name)
   target_sources(moonwire_core PRIVATE ${sources})
   set_property(GLOBAL APPEND PROPERTY moonwire_${kind}s ${name})
 endfunction()
+
+include(${PROJECT_SOURCE_DIR}/cmake/modules.cmake)
 
 set(builtins "#include \"engine/plugins.h\"\n")
 foreach(kind transport device)
@@ -30,7 +32,12 @@ foreach(kind transport device)
   string(APPEND builtins "const mw_${kind}_ops *const mw_builtin_${kind}s[] = {${pointers}0};\n")
 endforeach()
 file(CONFIGURE OUTPUT builtins.c CONTENT "${builtins}")
-include(${PROJECT_SOURCE_DIR}/cmake/modules.cmake)
+add_modules(store metadata)
+add_modules(service service)
+get_property(known GLOBAL PROPERTY moonwire_known_modules)
+file(CONFIGURE OUTPUT known_modules.c CONTENT
+     "#include \"base/modules.h\"\nconst mw_known_module mw_known_modules[] = {${known}{0}};\n")
+target_sources(moonwire_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/known_modules.c)
 
 # Apart from the core, so that a test can link the core with tables of its own.
 add_library(moonwire_builtins OBJECT ${CMAKE_CURRENT_BINARY_DIR}/builtins.c)

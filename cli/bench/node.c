@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <linux/mempolicy.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -49,11 +50,24 @@ static bool provide_buffer(node *end, const bench_options *options)
     return true;
 }
 
+static const char *assignment(char text[512], const char *name, const char *value)
+{
+    snprintf(text, 512, "%s=%s", name, value);
+    return text;
+}
+
 bool node_start(node *end, const bench_options *options, const char *name, mw_access access)
 {
     *end = (node){.bytes = (size_t)options->buffer_size};
+    char texts[2][512];
+    const char *settings[3] = {0};
+    size_t count = 0;
+    if (options->device_name && !options->auto_discovery)
+        settings[count++] = assignment(texts[0], "nics", options->device_name);
+    if (options->nic_priority_matrix && !options->auto_discovery)
+        settings[count] = assignment(texts[1], "nic_matrix", options->nic_priority_matrix);
     if (mw_engine_create(&MW_ENGINE_OPTIONS(.name = name, .metadata = options->metadata_server,
-                                            .protocol = options->protocol),
+                                            .protocol = options->protocol, .settings = settings),
                          &end->engine) != MW_OK)
         return complain("%s", mw_last_error());
     if (!provide_buffer(end, options))

@@ -10,10 +10,7 @@
 
 /* Mooncake's flags for hardware that this build has no back end for. */
 typedef struct hardware_flags {
-    const char *device_name;
-    const char *nic_priority_matrix;
     const char *backend;
-    bool auto_discovery;
     bool use_vram;
     bool init_mem;
     int64_t gpu_id;
@@ -57,9 +54,6 @@ static bool check_hardware(const hardware_flags *hardware)
 {
     if (hardware->use_vram)
         return complain("--use_vram: there is no GPU back end; `moonwire info` lists the devices");
-    if ((hardware->device_name && *hardware->device_name) ||
-        (hardware->nic_priority_matrix && *hardware->nic_priority_matrix))
-        report_error("note: no transport here uses --device_name or --nic_priority_matrix");
     return true;
 }
 
@@ -120,9 +114,10 @@ bool parse_bench_options(int argc, char **argv, bench_options *options, int *exi
         {"report_unit", "GB, MB, KB, GiB, MiB, KiB, Gb, Mb or Kb", .text = &o->report_unit,
          .choices = "GB|MB|KB|GiB|MiB|KiB|Gb|Mb|Kb"},
         {"report_precision", "Decimals", .number = &o->report_precision, .most = 9},
-        {"device_name", "Mooncake's; not used", .text = &hardware.device_name},
-        {"nic_priority_matrix", "Mooncake's; not used", .text = &hardware.nic_priority_matrix},
-        {"auto_discovery", "Mooncake's; not used", .toggle = &hardware.auto_discovery},
+        {"device_name", "The NICs to use, with commas; by default all", .text = &o->device_name},
+        {"nic_priority_matrix", "A JSON file of which NICs serve which memory",
+         .text = &o->nic_priority_matrix},
+        {"auto_discovery", "Ignore those two", .toggle = &o->auto_discovery},
         {"backend", "Mooncake's; not used", .text = &hardware.backend, .choices = "classic|tent"},
         {"init_mem", "Mooncake's; memory is always initialised", .toggle = &hardware.init_mem},
         {"use_vram", "Mooncake's; must be false", .toggle = &hardware.use_vram},

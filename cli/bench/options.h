@@ -16,6 +16,8 @@ typedef struct bench_options {
     const char *segment_id;
     const char *operation;
     const char *protocol;
+    const char *device_name;
+    const char *nic_priority_matrix;
     const char *memory;
     const char *allocator;
     int64_t buffer_size;
@@ -30,6 +32,7 @@ typedef struct bench_options {
     int64_t page_tokens;
     bool verify;
     bool json;
+    bool auto_discovery;
     const char *report_unit;
     int64_t report_precision;
 } bench_options;

@@ -25,7 +25,14 @@ typedef struct mw_memory {
     bool cpu_accessible; /* if not, only the device's own runtime may touch the bytes */
     bool writable;
     int share_fd; /* maps exactly this range, if it is one of mw_allocate()'s; else -1 */
+    char bus_id[MW_LABEL_SIZE]; /* the device's PCI address, as sysfs has it; or "" */
 } mw_memory;
+
+/* One device of this machine. */
+typedef struct mw_place {
+    char location[MW_LABEL_SIZE];
+    char bus_id[MW_LABEL_SIZE];
+} mw_place;
 
 struct mw_device_ops {
     size_t size;
@@ -37,6 +44,13 @@ struct mw_device_ops {
      * `cpu_accessible` and `writable`. Any thread; may block. Returns NULL if the range is this
      * device's, and otherwise a static string that says why not. */
     const char *(*identify)(mw_memory *memory);
+
+    /* The rest is optional. */
+
+    size_t (*list_places)(mw_place *places, size_t most);
+    /* A dma-buf that holds `length` bytes from `start`, and where in it they begin; or -1. */
+    int (*export_dma_buf)(const mw_memory *memory, uint64_t start, uint64_t length,
+                          uint64_t *offset);
 };
 
 #ifdef __cplusplus

@@ -124,6 +124,16 @@ typedef struct mw_engine_info {
 
 mw_status mw_engine_query(mw_engine engine, mw_engine_info *info);
 
+/* Gives a JSON object whose "transports" lists those that the engine has started. One with NICs has
+ * "details": their state and load, and the matrix of which is near which memory. Free it with
+ * mw_free(). */
+mw_status mw_engine_describe(mw_engine engine, char **json);
+
+/* Says which NICs serve memory that is registered from now on, in place of the nic_matrix setting:
+ * {"cpu:0": [[preferred NICs], [other NICs]], ...}. NICs that it does not name are no longer used.
+ * MW_ERR_UNSUPPORTED: it names none that the engine has. */
+mw_status mw_engine_set_matrix(mw_engine engine, const char *json);
+
 /* Gives a descriptor for poll() or an event loop. It starts readable, and turns readable whenever
  * a transfer ends or a notification arrives. When it is, call mw_engine_fd_clear() and then look
  * at your transfers and notifications. The engine owns it. */

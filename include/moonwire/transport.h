@@ -64,8 +64,9 @@ typedef struct mw_published {
     uint32_t version;          /* of its data protocol */
     mw_remote_region *regions; /* in order of both start and end; the transport's to free() */
     size_t region_count;
-    int64_t asked_at_ns; /* it has all that was registered before then */
-    mw_status unlisted;  /* the verdict on other ranges */
+    int64_t asked_at_ns;               /* it has all that was registered before then */
+    mw_status unlisted;                /* the verdict on other ranges */
+    const char *descriptor, *our_name; /* valid during the call */
 } mw_published;
 
 /* What the engine does for a transport. Any thread may call these, and none blocks.
@@ -87,7 +88,7 @@ typedef struct mw_transport_host {
     bool (*dial)(mw_route *route, uint32_t stream);
     /* Bytes of unfinished transfers, whether taken or not. */
     uint64_t (*backlog)(const mw_route *route, mw_traffic traffic);
-    /* The next slice, or NULL. One that is being retried keeps the size that it first had. */
+    /* The next slice, or NULL. */
     mw_slice *(*take)(mw_route *route, mw_traffic traffic, uint32_t max_spans, uint64_t max_bytes);
     /* Every slice that was taken comes back through one of these two, and only when nothing will
      * touch its local memory again. `finish`: the bytes are in place, but for refused spans; the
@@ -98,7 +99,8 @@ typedef struct mw_transport_host {
     void (*ready)(mw_route *route);
     /* Reports a broken link, which the engine will reset. After MW_ERR_UNREACHABLE on a link that
      * was up, it tries the same transport once more; after any other status it moves on to the
-     * next, if there is one. */
+     * next, if there is one. Unless the status is MW_ERR_UNSUPPORTED, it has the transport
+     * `connect` again from time to time, and moves back once that is `ready`. */
     void (*fail)(mw_route *route, mw_status status, const char *cause);
 
     /* Judges a peer's access to each span's `remote` and `length`, which are addresses of ours.
@@ -113,6 +115,17 @@ typedef struct mw_transport_host {
     /* Replaces up to 32 bytes with a hash of them under the shared secret, if there is one, so that
      * what was sent in the clear gives both ends something private. False: out of memory. */
     bool (*derive)(const mw_core *core, void *bytes, size_t count);
+
+    /* Gives back a slice whose memory this transport cannot carry. The rest of its transfer takes
+     * the next best route, or ends with this status and cause if there is none. */
+    void (*decline)(mw_route *route, mw_slice *slice, mw_status status, const char *cause);
+
+    /* For messages. */
+    const char *(*peer_name)(const mw_route *route);
+    /* The machine's accelerators. This one may block. */
+    size_t (*list_places)(mw_place *places, size_t most);
+    /* Asks for a call of `next_handshake`. */
+    void (*want_handshake)(mw_route *route);
 } mw_transport_host;
 
 typedef struct mw_transport_ops {
@@ -138,7 +151,8 @@ typedef struct mw_transport_ops {
     mw_status (*link_create)(void *transport, mw_route *route, void **link);
     void (*link_destroy)(void *link);
     /* Optional; control thread. Finds out whether the link can work, and then reports `ready` or
-     * `fail`. No slice is handed out before. */
+     * `fail`. No slice is handed out before. Such a transport dials just one stream, and the
+     * target retires any earlier one. */
     void (*connect)(void *link);
     /* Control thread. Hands over a non-blocking socket that `dial` asked for. */
     void (*adopt)(void *link, uint32_t stream, int fd);
@@ -191,6 +205,21 @@ typedef struct mw_transport_ops {
     const char *mooncake_protocol;
     /* Control thread. Comes before the link is used, and after each `relearn`. */
     void (*learn)(void *link, const mw_published *published);
+    /* Those that give JSON give it for free(), or NULL if memory ran out. */
+    /* Any thread. Members to put in our descriptor, in place of TCP's. */
+    char *(*mooncake_descriptor)(void *transport);
+    /* Helper thread; may block. The reply to a node's connection handshake. */
+    char *(*answer_handshake)(void *transport, const char *json, size_t bytes);
+    /* Control thread. Our own such handshake, if one is waiting; and then the reply to it. */
+    char *(*next_handshake)(void *link);
+    void (*handshake_answered)(void *link, const char *json, size_t bytes);
+
+    /* For transports whose peers reach our memory through a NIC, unseen by us. */
+
+    bool uses_nics;
+    /* Any thread. As mw_engine_set_matrix(), and its part of mw_engine_describe(). */
+    mw_status (*set_matrix)(void *transport, const char *json);
+    char *(*describe)(void *transport);
 } mw_transport_ops;
 
 #ifdef __cplusplus

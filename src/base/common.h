@@ -23,6 +23,14 @@ static inline void mw_copy_text(char *to, size_t size, const char *text)
     to[length] = '\0';
 }
 
+/* A peer's text ends up in logs and messages, so it must not carry control characters. */
+static inline void mw_copy_printable(char *to, const uint8_t *from, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        to[i] = (char)(from[i] >= ' ' && from[i] <= '~' ? from[i] : '?');
+    to[length] = '\0';
+}
+
 /* Addresses cross the wire as integers; this is the one place where they turn back. */
 static inline void *mw_pointer(uint64_t address)
 {

@@ -33,7 +33,11 @@ static const mw_known_module *find_known(const char *kind, const char *name)
 mw_status mw_module_load(const char *kind, const char *name, const void **table)
 {
     char path[PATH_MAX + 64];
-    snprintf(path, sizeof path, "%s/moonwire/%.8s_%.32s.so", folder, kind, name);
+    const char *first = mw_setting_in_environment("module_folder");
+    if (first)
+        snprintf(path, sizeof path, "%.*s/%.8s_%.32s.so", PATH_MAX, first, kind, name);
+    if (!first || access(path, F_OK) != 0)
+        snprintf(path, sizeof path, "%s/moonwire/%.8s_%.32s.so", folder, kind, name);
     if (!*folder || access(path, F_OK) != 0) {
         const mw_known_module *known = find_known(kind, name);
         if (!known)

@@ -5,7 +5,7 @@
 #include <moonwire/store.h>
 
 typedef struct mw_known_module {
-    const char *kind; /* "store" or "service" */
+    const char *kind; /* such as "store" or "fabric" */
     const char *name;
     const char *needs; /* for messages */
 } mw_known_module;

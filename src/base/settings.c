@@ -70,6 +70,47 @@ const mw_setting mw_setting_table[] = {
             .help = "The host that an engine with a wildcard name gives out as its own."),
     SETTING(tcp_checksum, "TCP_CHECKSUM", NULL, FLAG, .fallback = "off",
             .help = "Check the transfers and notifications that this engine starts over TCP."),
+    SETTING(nics, "NICS", "MC_TE_FILTERS", TEXT, .fallback = "",
+            .help = "The RDMA or UB devices to use, with commas. Empty means all."),
+    SETTING(nic_matrix, "NIC_MATRIX", "MC_CUSTOM_TOPO_JSON", TEXT, .fallback = "",
+            .help = "A JSON file that says which NICs serve which memory, in place of sysfs."),
+    SETTING(slice_size, "SLICE_SIZE", "MC_SLICE_SIZE", BYTES, .fallback = "64KiB", .least = "1024",
+            .most = "1073741824", .help = "The most data in one request to a NIC."),
+    SETTING(queue_depth, "QUEUE_DEPTH", "MC_MAX_WR", COUNT, .fallback = "256", .least = "2",
+            .most = "65535", .help = "Requests in flight on one queue of a rail."),
+    SETTING(queues_per_rail, "QUEUES_PER_RAIL", "MC_NUM_QP_PER_EP", COUNT, .fallback = "2",
+            .least = "1", .most = "8",
+            .help = "Queue pairs or jetties between two NICs. The first is for small transfers."),
+    SETTING(rail_threads, "RAIL_THREADS", "MC_WORKERS_PER_CTX", COUNT, .fallback = "0",
+            .least = "0", .most = "16",
+            .help = "Polling threads for all NICs together. 0 means one for each, up to 4."),
+    SETTING(rail_timeout, "RAIL_TIMEOUT", "MC_SLICE_TIMEOUT", DURATION, .fallback = "5s",
+            .least = "10ms", .most = "86400s",
+            .help = "How long a busy rail may complete nothing before its work moves to another."),
+    SETTING(max_rails, "MAX_RAILS", "MC_MAX_EP_PER_CTX", COUNT, .fallback = "8192", .least = "1",
+            .most = "1048576", .help = "Rails to keep. Beyond it, those of idle peers are closed."),
+    SETTING(rdma_port, "RDMA_PORT", "MC_IB_PORT", COUNT, .fallback = "0", .least = "0",
+            .most = "255", .help = "The port to use on each device. 0 means all."),
+    SETTING(rdma_gid_index, "RDMA_GID_INDEX", "MC_GID_INDEX", INDEX, .fallback = "auto",
+            .least = "0", .most = "255", .second_alias = "NCCL_IB_GID_INDEX",
+            .help = "The GID to use, or auto. NCCL_IB_GID_INDEX is read too."),
+    SETTING(rdma_mtu, "RDMA_MTU", "MC_MTU", COUNT, .fallback = "4096", .least = "256",
+            .most = "4096", .help = "The largest MTU to offer. The ends agree on the smaller."),
+    SETTING(rdma_traffic_class, "RDMA_TRAFFIC_CLASS", "MC_IB_TC", COUNT, .fallback = "0",
+            .least = "0", .most = "255", .help = "On RoCE, four times the DSCP."),
+    SETTING(rdma_service_level, "RDMA_SERVICE_LEVEL", "MC_IB_SL", COUNT, .fallback = "0",
+            .least = "0", .most = "15", .help = "The service level of our packets."),
+    SETTING(rdma_pkey_index, "RDMA_PKEY_INDEX", "MC_PKEY_INDEX", COUNT, .fallback = "0",
+            .least = "0", .most = "65535", .help = "The partition, by its place in the table."),
+    SETTING(rdma_ack_timeout, "RDMA_ACK_TIMEOUT", NULL, COUNT, .fallback = "14", .least = "1",
+            .most = "31", .help = "The NIC resends after 4.096 us times 2 to this power, 6 times."),
+    SETTING(rdma_relaxed_ordering, "RDMA_RELAXED_ORDERING", "MC_IB_PCI_RELAXED_ORDERING", COUNT,
+            .fallback = "1", .least = "0", .most = "2",
+            .help = "Unless 0, PCIe may reorder a NIC's writes to our memory."),
+    SETTING(rdma_flush, "RDMA_FLUSH", NULL, FLAG, .fallback = "on",
+            .help = "Follow writes with a read, so that success means they are in memory."),
+    SETTING(module_folder, "MODULE_FOLDER", NULL, TEXT, .fallback = "",
+            .help = "Where to look for modules first. Only the variable counts."),
     SETTING(secret, "SECRET", NULL, SECRET, .fallback = "",
             .help = "A secret that peers and our metadata server must share."),
     SETTING(secret_file, "SECRET_FILE", NULL, TEXT, .fallback = "",
@@ -119,6 +160,7 @@ static const keyword time_units[] = {
     {"", MW_SECOND}, {"s", MW_SECOND}, {"ms", MW_MILLISECOND}, {"us", MW_MICROSECOND}, {0}};
 static const keyword flag_words[] = {{"1", 1},   {"on", 1},    {"true", 1}, {"yes", 1}, {"0", 0},
                                      {"off", 0}, {"false", 0}, {"no", 0},   {0}};
+static const keyword automatic_words[] = {{"auto", -1}, {"-1", -1}, {0}};
 static const keyword level_words[] = {
     {"error", MW_LOG_ERROR},     {"fatal", MW_LOG_ERROR},  {"off", MW_LOG_ERROR},
     {"warning", MW_LOG_WARNING}, {"warn", MW_LOG_WARNING}, {"info", MW_LOG_INFO},
@@ -186,6 +228,10 @@ static mw_status apply(mw_settings *settings, const mw_setting *setting, const c
 {
     void *field = (char *)settings + setting->offset;
     switch (setting->type) {
+    case MW_SETTING_INDEX:
+        if (parse_keyword(automatic_words, text, field))
+            return MW_OK;
+        return parse_in_range(setting, no_unit, source, text, field);
     case MW_SETTING_COUNT:
         return parse_in_range(setting, no_unit, source, text, field);
     case MW_SETTING_BYTES:
@@ -235,6 +281,10 @@ const char *mw_setting_from_environment(const mw_setting *setting, const char **
         else
             text = read_variable(setting->alias);
     }
+    if (!text && setting->second_alias) {
+        *source = setting->second_alias;
+        text = read_variable(setting->second_alias);
+    }
     if (text)
         return text;
     *source = "default";
@@ -275,7 +325,8 @@ static mw_status make_do(mw_settings *settings, const mw_setting *setting, const
     int64_t value = 0;
     int64_t least = 0;
     const keyword *units = setting->type == MW_SETTING_DURATION ? time_units : no_unit;
-    bool too_large = setting->type != MW_SETTING_LEVEL && parse_quantity(units, text, &value) &&
+    bool too_large = setting->type != MW_SETTING_LEVEL && setting->type != MW_SETTING_INDEX &&
+                     parse_quantity(units, text, &value) &&
                      parse_quantity(units, setting->least, &least) && value > least;
     const char *instead = too_large ? setting->most : setting->fallback;
     if (!atomic_flag_test_and_set(&warned[setting - mw_setting_table]))
@@ -291,7 +342,7 @@ mw_status mw_settings_load(mw_settings *settings, const char *const *overrides)
         const mw_setting *setting = &mw_setting_table[i];
         const char *text = mw_setting_from_environment(setting, &source);
         status = apply(settings, setting, source, text);
-        if (status != MW_OK && source == setting->alias && !is_text(setting))
+        if (status != MW_OK && source != setting->variable && !is_text(setting))
             status = make_do(settings, setting, text);
     }
     for (; overrides && *overrides && status == MW_OK; overrides++)

@@ -29,6 +29,21 @@ typedef struct mw_settings {
     int64_t tcp_connections;
     int64_t tcp_frame_size;
     int64_t tcp_checksum;
+    int64_t slice_size;
+    int64_t queue_depth;
+    int64_t queues_per_rail;
+    int64_t rail_threads;
+    int64_t rail_timeout;
+    int64_t max_rails;
+    int64_t rdma_port;
+    int64_t rdma_gid_index;
+    int64_t rdma_mtu;
+    int64_t rdma_traffic_class;
+    int64_t rdma_service_level;
+    int64_t rdma_pkey_index;
+    int64_t rdma_ack_timeout;
+    int64_t rdma_relaxed_ordering;
+    int64_t rdma_flush;
     int64_t metadata_timeout;
     int64_t record_lifetime;
     int64_t redis_database;
@@ -36,6 +51,9 @@ typedef struct mw_settings {
     int64_t mooncake_tcp_version;
     int64_t mooncake_named_port;
     char tcp_congestion[MW_SETTING_TEXT_SIZE];
+    char nics[MW_SETTING_TEXT_SIZE];
+    char nic_matrix[MW_SETTING_TEXT_SIZE];
+    char module_folder[MW_SETTING_TEXT_SIZE];
     char advertise_host[MW_SETTING_TEXT_SIZE];
     char secret[MW_SETTING_TEXT_SIZE];
     char secret_file[MW_SETTING_TEXT_SIZE];
@@ -50,6 +68,7 @@ typedef struct mw_settings {
 
 typedef enum mw_setting_type {
     MW_SETTING_COUNT,
+    MW_SETTING_INDEX,    /* a count, or "auto", which is -1 */
     MW_SETTING_BYTES,    /* "65536", "64K", "1MiB" */
     MW_SETTING_DURATION, /* "30" (seconds), "1.5s", "250ms", "50us" */
     MW_SETTING_FLAG,
@@ -67,6 +86,7 @@ typedef struct mw_setting {
     const char *fallback;
     const char *least, *most; /* for numbers, written as values are */
     const char *help;
+    const char *second_alias; /* which Mooncake reads if the first is unset */
 } mw_setting;
 
 extern const mw_setting mw_setting_table[];

@@ -18,7 +18,7 @@ enum { ADVICE_COLLAPSE = 25 };
 
 enum { MOST_NUMA_NODES = 1024, MASK_WORD_BITS = 8 * sizeof(unsigned long) };
 
-/* Lies in the `keys` of its node in the tree. */
+/* Follows its node of the tree in memory. */
 typedef struct allocation {
     mw_mapping mapping;
     int registrations;
@@ -27,7 +27,7 @@ typedef struct allocation {
 
 static allocation *details_of(mw_registration *node)
 {
-    return (allocation *)node->keys;
+    return (allocation *)(node + 1);
 }
 
 void mw_allocations_init(mw_allocations *allocations)

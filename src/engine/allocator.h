@@ -2,7 +2,7 @@
 #ifndef MW_ENGINE_ALLOCATOR_H
 #define MW_ENGINE_ALLOCATOR_H
 
-#include "engine/region_tree.h"
+#include "base/region_tree.h"
 
 #include <pthread.h>
 

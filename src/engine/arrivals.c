@@ -4,6 +4,9 @@
 
 #include <sched.h>
 
+#define FIRST_NAP (10 * MW_MICROSECOND)
+#define LONGEST_NAP MW_MILLISECOND
+
 typedef struct vigil {
     mw_core *core;
     const _Atomic uint64_t *word;
@@ -30,6 +33,17 @@ static bool is_over(void *context)
     return watch->status != MW_PENDING;
 }
 
+/* A NIC rings no bell, so with one we look again, the less often the longer we have waited. */
+static void sleep_until_over(vigil *watch, int64_t deadline)
+{
+    mw_core *core = watch->core;
+    for (int64_t nap = FIRST_NAP;; nap = MW_MIN(nap + nap / 4, LONGEST_NAP)) {
+        int64_t until = core->has_nics ? MW_MIN(mw_now() + nap, deadline) : deadline;
+        if (mw_bell_await(core->write_arrived, is_over, watch, until) || until == deadline)
+            return;
+    }
+}
+
 static mw_status wait_for_write(mw_core *core, const uint64_t *word, uint64_t at_least,
                                 int64_t deadline)
 {
@@ -41,7 +55,7 @@ static mw_status wait_for_write(mw_core *core, const uint64_t *word, uint64_t at
     while (!is_over(&watch) && mw_now() < spin_until)
         sched_yield();
     if (watch.status == MW_PENDING)
-        mw_bell_await(core->write_arrived, is_over, &watch, deadline);
+        sleep_until_over(&watch, deadline);
     return watch.status;
 }
 

@@ -145,18 +145,29 @@ static void check_and_publish(mw_core *core, mw_batch *batch)
 typedef struct batch_waiter {
     mw_waiter waiter;
     const mw_batch *batch;
+    const mw_route *route;
 } batch_waiter;
 
-static bool batch_has_ended(const mw_waiter *waiter)
+static bool has_ended_or_moved(const mw_waiter *waiter)
 {
-    return mw_latch_raised(&((const batch_waiter *)waiter)->batch->ended);
+    const batch_waiter *helper = (const batch_waiter *)waiter;
+    return mw_latch_raised(&helper->batch->ended) || helper->batch->route != helper->route;
+}
+
+static mw_route *route_to_drive(const mw_batch *batch)
+{
+    mw_peer_lock(batch->peer);
+    mw_route *route = mw_queue_route(batch);
+    mw_peer_unlock(batch->peer);
+    return route;
 }
 
 static bool work_and_sleep(mw_batch *batch, const mw_route *route, int64_t deadline)
 {
-    if (route) {
-        batch_waiter helper = {{.satisfied = batch_has_ended, .deadline_ns = deadline}, batch};
+    while (route) {
+        batch_waiter helper = {{has_ended_or_moved, deadline}, batch, route};
         route->transport->ops.drive(route->link, batch->traffic, &helper.waiter);
+        route = batch->route != route ? route_to_drive(batch) : NULL;
     }
     return mw_latch_wait(&batch->ended, deadline);
 }
@@ -204,12 +215,7 @@ mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb
 
 bool mw_batch_await(mw_batch *batch, int64_t deadline)
 {
-    if (mw_latch_raised(&batch->ended))
-        return true;
-    mw_peer_lock(batch->peer);
-    mw_route *route = mw_queue_route(batch);
-    mw_peer_unlock(batch->peer);
-    return work_and_sleep(batch, route, deadline);
+    return mw_latch_raised(&batch->ended) || work_and_sleep(batch, route_to_drive(batch), deadline);
 }
 
 mw_status mw_batch_run(mw_core *core, const mw_request *request, mw_verb verb, mw_batch **kept)

@@ -28,6 +28,7 @@ typedef struct mw_batch {
     mw_latch ended; /* once raised, nothing below changes */
 
     /* Under the peer's lock. */
+    _Atomic(mw_route *) route; /* which its further slices take; its waiters watch it */
     mw_list in_peer;
     mw_list in_queue; /* of the ready ones, or of errands */
     bool over;        /* it has ended, though `ended` may not be raised yet */

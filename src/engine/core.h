@@ -40,6 +40,8 @@ struct mw_core {
     mw_loop *control;
     mw_transport transports[MW_MAX_TRANSPORTS]; /* best first */
     unsigned transport_count;
+    bool has_nics;
+    char nic_trouble[256];  /* why it does not use NICs that the machine has */
     bool one_transport;     /* it was asked for by name */
     mw_bell *write_arrived; /* a transport's, if peers must ring it themselves; else `own_bell` */
     mw_bell own_bell;
@@ -66,6 +68,7 @@ struct mw_core {
     mw_listener listener;
     mw_guests guests;
     uint64_t last_epoch;
+    atomic_uint handshakes; /* Mooncake's, that are with the workers */
 };
 
 /* Every public call runs between these two. A bad handle gives NULL and sets the error message.

@@ -1,9 +1,9 @@
-/* What this build is and can do. */
+/* What this build, and an engine, are and can do. */
 #include "base/error.h"
 #include "base/json.h"
 #include "base/modules.h"
 #include "base/settings.h"
-#include "engine/plugins.h"
+#include "engine/core.h"
 #include "engine/wire.h"
 
 #include <stdlib.h>
@@ -31,14 +31,39 @@ static json_t *append(json_t *array, json_t *item)
     return NULL;
 }
 
-static json_t *describe_transports(void)
+static json_t *details_of(const mw_transport *transport)
 {
+    char *text = transport->ops.describe ? transport->ops.describe(transport->state) : NULL;
+    json_t *details = text ? json_loads(text, 0, NULL) : NULL;
+    free(text);
+    return details;
+}
+
+/* Only starting a transport shows what its NICs are like. */
+static json_t *describe_transport(mw_core *blank, const mw_transport_ops *ops)
+{
+    const char *obstacle = mw_transport_obstacle(ops);
+    json_t *details = NULL;
+    if (!obstacle && ops->describe && mw_transport_open(blank, ops) != MW_OK)
+        obstacle = mw_last_error();
+    if (blank->transport_count > 0)
+        details = details_of(&blank->transports[0]);
+    mw_transports_close(blank);
+    blank->transport_count = 0;
+    return json_pack("{s:s, s:b, s:s?, s:o*}", "name", ops->name, "available", obstacle == NULL,
+                     "reason", obstacle, "details", details);
+}
+
+static json_t *describe_transports(const mw_settings *settings)
+{
+    mw_core *blank = calloc(1, sizeof *blank);
+    if (!blank)
+        return NULL;
+    blank->settings = *settings;
     json_t *list = json_array();
-    for (const mw_transport_ops *const *ops = mw_builtin_transports; *ops; ops++) {
-        const char *obstacle = mw_transport_obstacle(*ops);
-        list = append(list, json_pack("{s:s, s:b, s:s?}", "name", (*ops)->name, "available",
-                                      obstacle == NULL, "reason", obstacle));
-    }
+    for (const mw_transport_ops *const *ops = mw_builtin_transports; *ops; ops++)
+        list = append(list, describe_transport(blank, *ops));
+    free(blank);
     return list;
 }
 
@@ -89,6 +114,15 @@ static json_t *describe_limits(void)
                      MW_MAX_NOTIFICATION_BYTES);
 }
 
+static mw_status hand_over(json_t *description, char **json)
+{
+    char *text = mw_json_text(description, JSON_INDENT(2));
+    if (!text)
+        return mw_fail_no_memory("the description");
+    *json = text;
+    return MW_OK;
+}
+
 mw_status mw_describe(char **json)
 {
     if (!json)
@@ -101,12 +135,22 @@ mw_status mw_describe(char **json)
 
     json_t *description =
         json_pack("{s:s, s:i, s:o, s:o, s:o, s:o, s:o}", "version", mw_version(), "wire_version",
-                  MW_WIRE_VERSION, "transports", describe_transports(), "devices",
+                  MW_WIRE_VERSION, "transports", describe_transports(&settings), "devices",
                   describe_devices(), "modules", describe_modules(), "settings",
                   describe_settings(), "limits", describe_limits());
-    char *text = mw_json_text(description, JSON_INDENT(2));
-    if (!text)
-        return mw_fail_no_memory("the description");
-    *json = text;
-    return MW_OK;
+    return hand_over(description, json);
+}
+
+mw_status mw_engine_describe(mw_engine engine, char **json)
+{
+    if (!json)
+        return mw_fail(MW_ERR_INVALID, "json is NULL");
+    mw_core *core = mw_core_enter(engine);
+    if (!core)
+        return MW_ERR_HANDLE;
+    json_t *list = json_array();
+    for (unsigned i = 0; i < core->transport_count; i++)
+        list = append(list, json_pack("{s:s, s:o*}", "name", core->transports[i].ops.name,
+                                      "details", details_of(&core->transports[i])));
+    return mw_core_leave(core, hand_over(json_pack("{s:o}", "transports", list), json));
 }

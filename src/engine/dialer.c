@@ -291,8 +291,7 @@ void mw_dialer_check_deadline(mw_peer_state *peer, int64_t now)
         mw_session_fail(peer, core->store ? MW_ERR_METADATA : MW_ERR_ADDRESS, MW_RECOVER_NEVER,
                         "looking up its name timed out");
     else if (session->welcomed)
-        mw_route_fail(peer->route, MW_ERR_STALLED,
-                      "setting the path up took longer than MOONWIRE_CONNECT_TIMEOUT");
+        mw_route_fail(peer->route, MW_ERR_STALLED, MW_SLOW_TO_OPEN);
     else
         attempt_failed(peer, MW_ERR_UNREACHABLE, "no answer within MOONWIRE_CONNECT_TIMEOUT");
 }
@@ -304,37 +303,44 @@ static void on_joined(mw_channel *channel, const mw_message *message)
     mw_peer_state *peer = channel->owner;
     if (!accepted(peer, message, MW_MESSAGE_JOINED))
         return;
-    uint32_t stream = 0;
-    while (peer->session.streams[stream] != channel)
-        stream++;
-    peer->session.streams[stream] = NULL;
-    peer->route->transport->ops.adopt(peer->route->link, stream, mw_channel_detach(channel));
+    mw_for_each_route (route, peer) {
+        for (uint32_t stream = 0; stream < MW_MAX_STREAMS; stream++) {
+            if (route->streams[stream] != channel)
+                continue;
+            route->streams[stream] = NULL;
+            route->transport->ops.adopt(route->link, stream, mw_channel_detach(channel));
+            return;
+        }
+    }
 }
 
-void mw_dialer_join(mw_peer_state *peer, uint32_t stream)
+void mw_dialer_join(mw_route *route, uint32_t stream)
 {
     static const mw_channel_handler joining = {
         .message = on_joined, .broken = on_lost, .max_body_bytes = MW_MAX_FIELD_BYTES};
-    mw_session *session = &peer->session;
-    if (session->streams[stream])
+    mw_peer_state *peer = route->peer;
+    if (route->streams[stream])
         return;
     mw_message join = {.type = MW_MESSAGE_JOIN,
-                       .ticket = session->ticket,
-                       .epoch = session->epoch,
+                       .ticket = peer->session.ticket,
+                       .epoch = peer->session.epoch,
                        .stream = stream};
-    mw_copy_text(join.transports, sizeof join.transports, peer->route->transport->ops.name);
-    mw_status status = dial(peer, &joining, &join, &session->streams[stream]);
+    mw_copy_text(join.transports, sizeof join.transports, route->transport->ops.name);
+    mw_status status = dial(peer, &joining, &join, &route->streams[stream]);
     if (status != MW_OK)
         mw_session_fail(peer, status, recovery_from(status), "cannot connect: %s", mw_last_error());
 }
 
+void mw_dialer_drop_streams(mw_route *route)
+{
+    for (int stream = 0; stream < MW_MAX_STREAMS; stream++) {
+        mw_channel_close(route->streams[stream]);
+        route->streams[stream] = NULL;
+    }
+}
+
 void mw_dialer_hang_up(mw_peer_state *peer)
 {
-    mw_session *session = &peer->session;
-    session->on_found = NULL;
-    close_control(session);
-    for (int stream = 0; stream < MW_MAX_STREAMS; stream++) {
-        mw_channel_close(session->streams[stream]);
-        session->streams[stream] = NULL;
-    }
+    peer->session.on_found = NULL;
+    close_control(&peer->session);
 }

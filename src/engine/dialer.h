@@ -9,10 +9,11 @@
 void mw_dialer_connect(mw_peer_state *peer);
 void mw_dialer_check_deadline(mw_peer_state *peer, int64_t now);
 
-/* Makes a stream for the transport in use. */
-void mw_dialer_join(mw_peer_state *peer, uint32_t stream);
+/* Makes a stream for the route's transport, or gives up those that are still being made. */
+void mw_dialer_join(mw_route *route, uint32_t stream);
+void mw_dialer_drop_streams(mw_route *route);
 
-/* Closes the control connection and the streams that are still being made. */
+/* Closes the control connection. */
 void mw_dialer_hang_up(mw_peer_state *peer);
 
 /* Connects to the address in use, and says nothing. This one leaves a failure to its caller. */

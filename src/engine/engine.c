@@ -193,6 +193,30 @@ mw_status mw_engine_query(mw_engine engine, mw_engine_info *info)
     return mw_core_leave(core, MW_SIZED_WRITE(mw_engine_info, metrics_port, info, &ours));
 }
 
+static mw_status set_matrix(mw_core *core, const char *json)
+{
+    if (!json)
+        return mw_fail(MW_ERR_INVALID, "json is NULL");
+    mw_status result = mw_fail(MW_ERR_UNSUPPORTED, "the engine has no NICs");
+    for (unsigned i = 0; i < core->transport_count; i++) {
+        const mw_transport *transport = &core->transports[i];
+        if (transport->ops.set_matrix) {
+            mw_status status = transport->ops.set_matrix(transport->state, json);
+            result = result == MW_OK ? MW_OK : status;
+        }
+    }
+    if (result != MW_OK)
+        return mw_fail(result, "cannot use the matrix: %s", mw_last_error());
+    mw_publisher_note_change(core->publisher);
+    return MW_OK;
+}
+
+mw_status mw_engine_set_matrix(mw_engine engine, const char *json)
+{
+    mw_core *core = mw_core_enter(engine);
+    return core ? mw_core_leave(core, set_matrix(core, json)) : MW_ERR_HANDLE;
+}
+
 static mw_status provide_event_fd(mw_core *core, int *fd)
 {
     if (!fd)

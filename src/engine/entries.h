@@ -5,7 +5,7 @@
 #define MW_ENGINE_ENTRIES_H
 
 #include "base/list.h"
-#include "engine/region_tree.h"
+#include "base/region_tree.h"
 #include "engine/storage.h"
 
 #include <moonwire/transport.h>
@@ -38,6 +38,7 @@ typedef struct mw_cut {
     uint64_t bytes;
     bool may_merge;
     bool merged;
+    bool declined; /* it came back unsent */
     int8_t verdicts[MW_SLICE_MAX_SPANS];
     uint32_t origins[MW_SLICE_MAX_SPANS]; /* each span's first entry */
     mw_entry spans[MW_SLICE_MAX_SPANS];
@@ -62,8 +63,8 @@ mw_entry mw_entries_at(const mw_entries *entries, uint32_t index);
 void mw_entries_fail(mw_entries *entries, uint32_t first, uint32_t end, mw_status status);
 
 /* Fills the slice from `cut->begin` on, and sets `cut->end`. It stops at `limit`, at `max_bytes`
- * or after `max_entries`. Entries count even when they merge, so that the same range still fits
- * when it is cut again without merging. Failed and empty entries are passed over. */
+ * or after `max_entries`. Entries count even when they merge, which bounds the time under the
+ * lock. Failed and empty entries are passed over. */
 void mw_entries_cut(const mw_entries *entries, mw_cut *cut, mw_position limit, uint32_t max_entries,
                     uint64_t max_bytes);
 

@@ -28,14 +28,18 @@ static mw_guest *find_guest(mw_guests *guests, uint64_t ticket)
     return NULL;
 }
 
+static void retire_visit(const mw_transport *transport, mw_visit *visit)
+{
+    if (visit->served)
+        transport->ops.retire(visit->served);
+    visit->served = NULL;
+}
+
 /* Afterwards nothing that the guest has sent so far can land. */
 static void retire(mw_guest *guest)
 {
-    for (unsigned i = 0; i < guest->core->transport_count; i++) {
-        if (guest->visits[i].served)
-            guest->core->transports[i].ops.retire(guest->visits[i].served);
-        guest->visits[i].served = NULL;
-    }
+    for (unsigned i = 0; i < guest->core->transport_count; i++)
+        retire_visit(&guest->core->transports[i], &guest->visits[i]);
     mw_channel_close(guest->channel);
     guest->channel = NULL;
 }
@@ -294,6 +298,8 @@ mw_status mw_guests_join(mw_core *core, mw_channel *channel, const mw_message *j
     const mw_transport *transport = &core->transports[index];
     mw_visit *visit = &guest->visits[index];
     visit->used = true;
+    if (transport->ops.connect)
+        retire_visit(transport, visit);
     if (transport->ops.accept(transport->state, visit, &visit->served, join->stream,
                               mw_channel_detach(channel)) != MW_OK)
         mw_core_log(core, MW_LOG_WARNING, "cannot serve %s: %s", guest->name, mw_last_error());

@@ -14,12 +14,33 @@ enum { MW_CAUSE_SIZE = 224 };
 typedef struct mw_peer_state mw_peer_state;
 struct mw_location;
 
+typedef enum mw_route_state {
+    MW_ROUTE_CLOSED,
+    MW_ROUTE_WANTED, /* until the control thread opens it */
+    MW_ROUTE_OPENING,
+    MW_ROUTE_OPEN,
+    MW_ROUTE_FAILED, /* in opening, and until the control thread closes it */
+} mw_route_state;
+
 struct mw_route {
     mw_peer_state *peer;
     const mw_transport *transport;
-    void *link; /* the transport's; NULL until the route is first chosen */
+    _Atomic uint64_t backlog[MW_TRAFFIC_KINDS];
+
+    /* The control thread's. */
+    void *link;                          /* the transport's; NULL until the route first opens */
+    mw_channel *streams[MW_MAX_STREAMS]; /* being dialled */
+    int64_t opening_deadline;
+    int64_t last_progress; /* the link's, as of the last look */
 
     /* Under the peer's lock. */
+    mw_route_state state;
+    uint32_t streams_wanted;
+    mw_list ready[MW_TRAFFIC_KINDS]; /* batches with slices to take, served in turn */
+    uint64_t slices_out;
+    int64_t busy_since;  /* 0 until a tick finds transfers under way */
+    int64_t retry_at;    /* when to try it again although it is passed over; 0: never */
+    int64_t retry_pause; /* which doubles until it finishes a slice */
     mw_counters counters;
     bool offered;                /* by the peer, in its last greeting */
     bool broke_last_time;        /* with work waiting, and it has finished no slice since */
@@ -50,7 +71,6 @@ typedef struct mw_session {
     mw_task chore;
     mw_ticker ticker;
     mw_channel *channel;
-    mw_channel *streams[MW_MAX_STREAMS]; /* being dialled */
     struct mw_lookup *lookup;
     void (*on_found)(mw_peer_state *, const struct mw_location *); /* NULL unless it is awaited */
     mw_dialect dialect;  /* as of the last connection, or a guess for the one being made */
@@ -71,6 +91,7 @@ typedef struct mw_session {
     uint64_t last_sequence;
     mw_descriptor descriptor; /* a Mooncake node's */
     int64_t described_at;
+    const mw_route *shaking_hands;
     bool replaced; /* the descriptor is known to be of an earlier life */
     bool listing;  /* an errand waits for the next one */
 } mw_session;
@@ -87,7 +108,6 @@ struct mw_peer_state {
 
     atomic_uint opens_in_progress;
     atomic_uint pending; /* transfers that have a place under max_pending_transfers */
-    _Atomic uint64_t backlog[MW_TRAFFIC_KINDS];
 
     /* Under `lock`, which mw_peer_unlock() releases. */
     pthread_mutex_t lock;
@@ -100,15 +120,13 @@ struct mw_peer_state {
     mw_status era_ending; /* which of them the last one was */
     bool progressed;      /* a slice has finished since the link last broke */
     mw_route routes[MW_MAX_TRANSPORTS];
-    mw_route *route; /* the one in use, or last used */
-    uint32_t streams_wanted;
-    bool refresh_wanted;             /* of a Mooncake node's regions */
-    bool watched;                    /* the ticker runs, or is about to */
-    bool recently_busy;              /* since the last tick */
-    int64_t busy_since;              /* 0 until a tick finds transfers under way */
-    int64_t next_alarm;              /* no batch has an earlier one */
-    mw_list batches;                 /* all that have not ended */
-    mw_list ready[MW_TRAFFIC_KINDS]; /* those with slices to take, served in turn */
+    mw_route *route; /* the main one, which new transfers take; or the last to have been */
+    mw_route *wants_handshake; /* with a Mooncake node */
+    bool refresh_wanted;       /* of a Mooncake node's regions */
+    bool watched;              /* the ticker runs, or is about to */
+    bool recently_busy;        /* since the last tick */
+    int64_t next_alarm;        /* no batch has an earlier one */
+    mw_list batches;           /* all that have not ended */
     mw_list errands_due;
     mw_list errands_sent;
     mw_list spare_cuts;
@@ -118,6 +136,10 @@ struct mw_peer_state {
 
     mw_session session;
 };
+
+#define mw_for_each_route(route, peer)                                                             \
+    for (mw_route * (route) = (peer)->routes;                                                      \
+         (route) < (peer)->routes + (peer)->core->transport_count; (route)++)
 
 /* Control thread. */
 static inline bool mw_is_mooncake(const mw_peer_state *peer)

@@ -47,6 +47,21 @@ static bool derive(const mw_core *core, void *bytes, size_t count)
     return made;
 }
 
+static const char *peer_name(const mw_route *route)
+{
+    return route->peer->name;
+}
+
+static size_t list_places(mw_place *places, size_t most)
+{
+    size_t count = 0;
+    for (const mw_device_ops *const *device = mw_builtin_devices; *device; device++) {
+        if ((*device)->list_places)
+            count += (*device)->list_places(places + count, most - count);
+    }
+    return count;
+}
+
 static const mw_transport_host host = {
     .size = sizeof host,
     .number_setting = number_setting,
@@ -65,6 +80,10 @@ static const mw_transport_host host = {
     .count = mw_visit_count,
     .relearn = mw_route_relearn,
     .derive = derive,
+    .decline = mw_route_decline,
+    .peer_name = peer_name,
+    .list_places = list_places,
+    .want_handshake = mw_route_want_handshake,
 };
 
 const char *mw_transport_obstacle(const mw_transport_ops *ops)
@@ -74,7 +93,7 @@ const char *mw_transport_obstacle(const mw_transport_ops *ops)
     return ops->obstacle ? ops->obstacle() : NULL;
 }
 
-static mw_status open_transport(mw_core *core, const mw_transport_ops *ops)
+mw_status mw_transport_open(mw_core *core, const mw_transport_ops *ops)
 {
     const char *obstacle = mw_transport_obstacle(ops);
     if (obstacle)
@@ -87,6 +106,7 @@ static mw_status open_transport(mw_core *core, const mw_transport_ops *ops)
     if (status != MW_OK)
         return mw_fail(status, "cannot start transport %s: %s", ops->name, mw_last_error());
 
+    core->has_nics |= transport.ops.uses_nics;
     if (transport.ops.arrival_bell)
         core->write_arrived = transport.ops.arrival_bell(transport.state);
     unsigned place = core->transport_count++;
@@ -100,7 +120,7 @@ static mw_status open_by_name(mw_core *core, const char *name)
 {
     for (const mw_transport_ops *const *ops = mw_builtin_transports; *ops; ops++) {
         if (strcmp((*ops)->name, name) == 0)
-            return open_transport(core, *ops);
+            return mw_transport_open(core, *ops);
     }
     return mw_fail(MW_ERR_UNSUPPORTED,
                    "there is no transport \"%.32s\"; `moonwire --list-transports` shows them",
@@ -113,7 +133,7 @@ static bool serves_mooncake(const mw_transport_ops *ops, const char *protocol)
            strcmp(ops->mooncake_protocol, protocol) == 0;
 }
 
-mw_status mw_transports_open(mw_core *core, const char *protocol)
+mw_status mw_transports_open(mw_core *core, const char *protocol, bool with_nics)
 {
     if (core->settings.force_tcp && strcmp(protocol, "auto") != 0 && strcmp(protocol, "tcp") != 0)
         return mw_fail(MW_ERR_INVALID,
@@ -132,12 +152,19 @@ mw_status mw_transports_open(mw_core *core, const char *protocol)
         if (core->one_transport &&
             (strcmp((*ops)->name, protocol) == 0 || !serves_mooncake(*ops, protocol)))
             continue;
-        mw_status status = open_transport(core, *ops);
+        if ((*ops)->uses_nics && !with_nics)
+            continue;
+        mw_status status = mw_transport_open(core, *ops);
         if (status != MW_OK && status != MW_ERR_UNSUPPORTED)
             return status;
         if (status != MW_OK)
             mw_core_log(core, MW_LOG_INFO, "%s", mw_last_error());
+        if (status != MW_OK && (*ops)->uses_nics && !mw_transport_obstacle(*ops))
+            mw_copy_text(core->nic_trouble, sizeof core->nic_trouble, mw_last_error());
     }
+    if (*core->nic_trouble && !core->has_nics && !core->mooncake_rules)
+        mw_core_log(core, MW_LOG_WARNING, "%s; other machines are reached over TCP",
+                    core->nic_trouble);
     return MW_OK;
 }
 

@@ -19,7 +19,8 @@ typedef struct mw_transport {
 const char *mw_transport_obstacle(const mw_transport_ops *ops);
 
 /* Opens what `protocol` allows, best first. `close` undoes it, also after a failure. */
-mw_status mw_transports_open(mw_core *core, const char *protocol);
+mw_status mw_transports_open(mw_core *core, const char *protocol, bool with_nics);
+mw_status mw_transport_open(mw_core *core, const mw_transport_ops *ops);
 void mw_transports_close(mw_core *core);
 
 /* A place in the engine's transports, or -1. */

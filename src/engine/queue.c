@@ -34,8 +34,10 @@ void mw_queue_init(mw_peer_state *peer)
 {
     peer->next_alarm = MW_NEVER;
     mw_list_init(&peer->batches);
-    for (int traffic = 0; traffic < MW_TRAFFIC_KINDS; traffic++)
-        mw_list_init(&peer->ready[traffic]);
+    mw_for_each_route (route, peer) {
+        for (int traffic = 0; traffic < MW_TRAFFIC_KINDS; traffic++)
+            mw_list_init(&route->ready[traffic]);
+    }
     mw_list_init(&peer->errands_due);
     mw_list_init(&peer->errands_sent);
     mw_list_init(&peer->spare_cuts);
@@ -67,7 +69,14 @@ static void set_alarm(mw_batch *batch, int64_t alarm)
 static void discharge(mw_batch *batch, uint64_t bytes)
 {
     batch->unfinished_bytes -= bytes;
-    atomic_fetch_sub_explicit(&batch->peer->backlog[batch->traffic], bytes, memory_order_relaxed);
+    atomic_fetch_sub_explicit(&batch->route->backlog[batch->traffic], bytes, memory_order_relaxed);
+}
+
+static void assign(mw_batch *batch, mw_route *route, uint64_t bytes)
+{
+    atomic_store_explicit(&batch->route, route, memory_order_relaxed);
+    batch->unfinished_bytes = bytes;
+    atomic_fetch_add_explicit(&route->backlog[batch->traffic], bytes, memory_order_relaxed);
 }
 
 static void end(mw_batch *batch)
@@ -78,8 +87,8 @@ static void end(mw_batch *batch)
     discharge(batch, batch->unfinished_bytes);
     atomic_fetch_sub(&peer->pending, 1);
     if (batch->errand.verb == MW_VERB_NONE || batch->errand.verb == MW_VERB_NOTIFY) {
-        peer->route->counters.transfers++;
-        peer->route->counters.transfers_failed +=
+        batch->route->counters.transfers++;
+        batch->route->counters.transfers_failed +=
             batch->entries.failed_count > 0 || batch->errand.status != MW_OK;
     }
     batch->next_ended = peer->just_ended;
@@ -99,7 +108,7 @@ static void advance(mw_batch *batch)
         return;
     if (has_slices(batch)) {
         if (!mw_list_linked(&batch->in_queue))
-            mw_list_append(&peer->ready[batch->traffic], &batch->in_queue);
+            mw_list_append(&batch->route->ready[batch->traffic], &batch->in_queue);
         return;
     }
     mw_list_remove(&batch->in_queue);
@@ -144,9 +153,7 @@ void mw_queue_add(mw_batch *batch)
         mw_queue_bind(batch);
 
     mw_list_append(&peer->batches, &batch->in_peer);
-    batch->unfinished_bytes = batch->entries.bytes;
-    atomic_fetch_add_explicit(&peer->backlog[batch->traffic], batch->entries.bytes,
-                              memory_order_relaxed);
+    assign(batch, peer->route, batch->entries.bytes);
     set_alarm(batch, batch->alarm);
     advance(batch);
 
@@ -158,52 +165,85 @@ void mw_queue_add(mw_batch *batch)
 mw_route *mw_queue_route(const mw_batch *batch)
 {
     bool has_data = has_slices(batch) || !mw_list_empty(&batch->flying);
-    return has_data && batch->peer->state == MW_LINK_UP ? batch->peer->route : NULL;
+    return has_data && mw_route_is_open(batch->route) ? batch->route : NULL;
+}
+
+void mw_queue_reroute(mw_batch *batch, mw_route *route)
+{
+    uint64_t bytes = batch->unfinished_bytes;
+    discharge(batch, bytes);
+    assign(batch, route, bytes);
+    if (has_slices(batch)) {
+        mw_list_remove(&batch->in_queue);
+        advance(batch);
+    }
 }
 
 /* ---- Slices --------------------------------------------------------------------------------- */
 
 uint64_t mw_route_backlog(const mw_route *route, mw_traffic traffic)
 {
-    return atomic_load_explicit(&route->peer->backlog[traffic], memory_order_relaxed);
+    return atomic_load_explicit(&route->backlog[traffic], memory_order_relaxed);
+}
+
+static mw_cut *blank_cut(mw_batch *batch)
+{
+    mw_list *spares = &batch->peer->spare_cuts;
+    /* The last is the one most likely to be in the cache. */
+    mw_cut *cut = mw_list_empty(spares) ? malloc(sizeof *cut) : cut_at(spares->prev);
+    if (!cut)
+        return NULL;
+    if (mw_list_empty(spares))
+        mw_list_init(&cut->node);
+    cut->batch = batch;
+    cut->declined = false;
+    return cut;
 }
 
 static mw_cut *cut_afresh(mw_batch *batch, uint32_t max_spans, uint64_t max_bytes)
 {
-    mw_list *spares = &batch->peer->spare_cuts;
-    mw_cut *cut = NULL;
-    if (mw_list_empty(spares)) {
-        cut = malloc(sizeof *cut);
-        if (!cut)
-            return NULL;
-        mw_list_init(&cut->node);
-    } else {
-        cut = cut_at(spares->prev); /* the one most likely to be in the cache */
-    }
-    cut->batch = batch;
+    mw_cut *cut = blank_cut(batch);
+    if (!cut)
+        return NULL;
     cut->begin = batch->next;
     cut->may_merge = true;
-    mw_entries_cut(&batch->entries, cut, (mw_position){.entry = batch->entries.count},
-                   MW_MIN(max_spans, MW_SLICE_MAX_SPANS), max_bytes);
+    mw_entries_cut(&batch->entries, cut, (mw_position){.entry = batch->entries.count}, max_spans,
+                   max_bytes);
     cut->bytes = cut->slice.bytes;
     batch->next = cut->end;
     return cut;
 }
 
-static mw_cut *cut_again(mw_batch *batch)
+/* Cuts from the front of a slice that came back, since the taker's limits may be tighter now. */
+static mw_cut *cut_again(mw_batch *batch, uint32_t max_spans, uint64_t max_bytes)
 {
-    mw_cut *cut = cut_at(batch->returned.next);
-    mw_position end = cut->end;
-    mw_entries_cut(&batch->entries, cut, end, MW_SLICE_MAX_SPANS, UINT64_MAX);
-    cut->end = end;
-    batch->peer->route->counters.slices_resent++;
+    mw_cut *rest = cut_at(batch->returned.next);
+    mw_cut *cut = blank_cut(batch);
+    if (!cut)
+        return NULL;
+    cut->begin = rest->begin;
+    cut->may_merge = rest->may_merge;
+    mw_entries_cut(&batch->entries, cut, rest->end, max_spans, max_bytes);
+    batch->route->counters.slices_resent += !rest->declined;
+    bool whole = cut->end.entry > rest->end.entry ||
+                 (cut->end.entry == rest->end.entry && cut->end.offset >= rest->end.offset);
+    if (whole) {
+        cut->end = rest->end;
+        cut->bytes = rest->bytes;
+        spare(batch->peer, rest);
+    } else {
+        cut->bytes = cut->slice.bytes;
+        rest->begin = cut->end;
+        rest->bytes -= cut->bytes;
+    }
     return cut;
 }
 
 static mw_cut *next_cut(mw_batch *batch, uint32_t max_spans, uint64_t max_bytes)
 {
+    max_spans = MW_MIN(max_spans, MW_SLICE_MAX_SPANS);
     mw_cut *cut = mw_list_empty(&batch->returned) ? cut_afresh(batch, max_spans, max_bytes)
-                                                  : cut_again(batch);
+                                                  : cut_again(batch, max_spans, max_bytes);
     if (!cut) {
         mw_queue_stop(batch, MW_ERR_NO_MEMORY, "out of memory for a slice");
         return NULL;
@@ -218,13 +258,15 @@ static mw_cut *next_cut(mw_batch *batch, uint32_t max_spans, uint64_t max_bytes)
 mw_slice *mw_route_take(mw_route *route, mw_traffic traffic, uint32_t max_spans, uint64_t max_bytes)
 {
     mw_peer_state *peer = route->peer;
-    mw_list *ready = &peer->ready[traffic];
+    mw_list *ready = &route->ready[traffic];
     mw_cut *cut = NULL;
     mw_peer_lock(peer);
-    while (!cut && peer->state == MW_LINK_UP && peer->route == route && !mw_list_empty(ready))
+    while (!cut && mw_route_is_open(route) && !mw_list_empty(ready))
         cut = next_cut(mw_container_of(ready->next, mw_batch, in_queue), max_spans, max_bytes);
-    if (cut)
+    if (cut) {
         cut->slice.more = !mw_list_empty(ready);
+        route->slices_out++;
+    }
     mw_peer_unlock(peer);
     return cut ? &cut->slice : NULL;
 }
@@ -273,6 +315,8 @@ void mw_route_finish(mw_route *route, mw_slice *slice)
     batch->reconnects = batch->interrupted_at = 0;
     route->peer->progressed = true;
     route->broke_last_time = false;
+    route->retry_pause = 0;
+    route->slices_out--;
     bool damaged = slice->refused && slice->verdicts[0] == MW_ERR_CHECKSUM; /* all of it, then */
     if (damaged)
         mw_entries_fail(&batch->entries, cut->begin.entry, mw_cut_end_entry(cut), MW_ERR_CHECKSUM);
@@ -284,19 +328,25 @@ void mw_route_finish(mw_route *route, mw_slice *slice)
         record_arrival(&route->counters, cut);
     }
     advance(batch);
+    route->peer->chore_wanted |= batch->route != route && has_slices(batch);
     mw_peer_unlock(route->peer);
+}
+
+void mw_queue_take_back(mw_route *route, mw_slice *slice)
+{
+    mw_cut *cut = mw_container_of(slice, mw_cut, slice);
+    mw_batch *batch = cut->batch;
+    route->slices_out--;
+    send_again(cut);
+    advance(batch);
+    route->peer->chore_wanted |= route->peer->state == MW_LINK_UP;
 }
 
 void mw_route_give_back(mw_route *route, mw_slice *slice)
 {
-    mw_cut *cut = mw_container_of(slice, mw_cut, slice);
-    mw_batch *batch = cut->batch;
-    mw_peer_state *peer = route->peer;
-    mw_peer_lock(peer);
-    send_again(cut);
-    advance(batch);
-    peer->chore_wanted |= peer->state == MW_LINK_UP; /* it came back after the link did */
-    mw_peer_unlock(peer);
+    mw_peer_lock(route->peer);
+    mw_queue_take_back(route, slice);
+    mw_peer_unlock(route->peer);
 }
 
 /* ---- Ending --------------------------------------------------------------------------------- */

@@ -14,6 +14,11 @@ static inline void mw_peer_lock(mw_peer_state *peer)
  * run into it. */
 void mw_peer_unlock(mw_peer_state *peer);
 
+static inline bool mw_route_is_open(const mw_route *route)
+{
+    return route->state == MW_ROUTE_OPEN && route->peer->state == MW_LINK_UP;
+}
+
 void mw_queue_init(mw_peer_state *peer);
 
 /* Frees the spare slices. */
@@ -26,6 +31,12 @@ void mw_queue_add(mw_batch *batch);
 
 /* The route to drive for this batch's data, or NULL if there is none to drive now. */
 mw_route *mw_queue_route(const mw_batch *batch);
+
+/* Has its further slices take another route. */
+void mw_queue_reroute(mw_batch *batch, mw_route *route);
+
+/* Queues a slice to be sent again. */
+void mw_queue_take_back(mw_route *route, mw_slice *slice);
 
 /* Ends the batch early: at once, or when the slices in flight have come back. */
 void mw_queue_stop(mw_batch *batch, mw_status status, const char *cause);

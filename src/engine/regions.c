@@ -23,17 +23,9 @@ static void free_registration(mw_core *core, mw_registration *region, unsigned t
     free(region);
 }
 
-static mw_registration *pop(mw_region_tree *tree)
-{
-    mw_registration *region = tree->root;
-    if (region)
-        mw_region_tree_remove(tree, region);
-    return region;
-}
-
 static void free_all(mw_core *core, mw_region_tree *tree)
 {
-    for (mw_registration *region = pop(tree); region; region = pop(tree))
+    mw_region_tree_drain (region, tree)
         free_registration(core, region, core->transport_count);
 }
 
@@ -96,6 +88,7 @@ static mw_status create_registration(mw_core *core, const mw_region *wanted,
     mw_registration *region = calloc(1, sizeof *region + core->transport_count * sizeof(void *));
     if (!region)
         return mw_fail_no_memory("its record");
+    region->keys = (void **)(region + 1);
     region->memory = memory;
     region->asked = wanted->access;
     mw_allocations_recognise(&core->allocations, &region->memory);
@@ -140,7 +133,7 @@ static mw_status publish(mw_core *core, mw_region_tree *fresh, size_t count)
     if (count > MW_MAX_REGIONS - regions->count) {
         status = over_region_limit(count);
     } else {
-        for (mw_registration *region = pop(fresh); region; region = pop(fresh)) {
+        mw_region_tree_drain (region, fresh) {
             region->serial += regions->last_serial;
             mw_region_tree_insert(&regions->live, region);
             open_to_peers(core, region);
@@ -224,8 +217,8 @@ static mw_status take_out(mw_regions *regions, const mw_region *wanted, size_t c
             mw_region_tree_insert(leaving, region);
             continue;
         }
-        for (region = pop(leaving); region; region = pop(leaving))
-            mw_region_tree_insert(region->withdrawn ? &regions->withdrawn : &regions->live, region);
+        mw_region_tree_drain (taken, leaving)
+            mw_region_tree_insert(taken->withdrawn ? &regions->withdrawn : &regions->live, taken);
         return mw_fail(MW_ERR_NOT_FOUND,
                        "cannot unregister region %zu (%p, %" PRIu64
                        " bytes): no such registration starts at that address",
@@ -324,7 +317,7 @@ static mw_status unregister_regions(mw_core *core, const mw_region *wanted, size
     if (status == MW_OK) {
         regions->count -= count;
     } else {
-        for (mw_registration *region = pop(&leaving); region; region = pop(&leaving)) {
+        mw_region_tree_drain (region, &leaving) {
             region->withdrawn = true;
             mw_region_tree_insert(&regions->withdrawn, region);
         }

@@ -2,8 +2,8 @@
 #ifndef MW_ENGINE_REGIONS_H
 #define MW_ENGINE_REGIONS_H
 
+#include "base/region_tree.h"
 #include "base/striped_lock.h"
-#include "engine/region_tree.h"
 
 #include <moonwire/transport.h>
 

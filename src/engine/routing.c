@@ -1,12 +1,19 @@
-/* A route that fails is passed over, and the link is remade as after any other fault. The target
- * thus retires the old route before the next carries anything. */
+/* A peer's transfers take its main route: the best that both ends have and that works.
+ *
+ * If that breaks, the link is remade as after any other fault, so the target retires the old route
+ * before the next carries anything. Further routes open beside it, with no such break: a worse one
+ * for transfers that the main one declines, or a better one that has recovered. */
 #include "engine/routing.h"
 
 #include "base/error.h"
 #include "engine/core.h"
+#include "engine/dialer.h"
 #include "engine/mooncake/visiting.h"
 #include "engine/queue.h"
 #include "engine/session.h"
+
+#define FIRST_RETRY_PAUSE MW_SECOND
+#define LONGEST_RETRY_PAUSE (64 * MW_SECOND)
 
 static bool list_has(const char *list, const char *word)
 {
@@ -19,7 +26,13 @@ static bool list_has(const char *list, const char *word)
     return false;
 }
 
-/* Under the lock. */
+static mw_batch *batch_at(mw_list *node)
+{
+    return mw_container_of(node, mw_batch, in_peer);
+}
+
+/* ---- Choosing; under the lock --------------------------------------------------------------- */
+
 static mw_route *first_usable(mw_peer_state *peer, mw_route *from)
 {
     for (mw_route *route = from; route < peer->routes + peer->core->transport_count; route++) {
@@ -31,79 +44,52 @@ static mw_route *first_usable(mw_peer_state *peer, mw_route *from)
 
 static mw_route *pick(mw_peer_state *peer, const mw_message *welcome)
 {
-    mw_peer_lock(peer);
-    for (unsigned i = 0; i < peer->core->transport_count; i++) {
-        mw_route *route = &peer->routes[i];
+    mw_for_each_route (route, peer) {
         const char *name = mw_transport_name_for(&route->transport->ops, mw_is_mooncake(peer));
         route->offered = name && list_has(welcome->transports, name);
         if (!(welcome->flags & MW_WELCOME_RESUMED)) {
             route->refusal[0] = '\0';
             route->broke_last_time = false;
+            route->retry_at = route->retry_pause = 0;
         }
     }
     mw_route *route = first_usable(peer, peer->routes);
-    if (route)
-        peer->route = route;
-    mw_peer_unlock(peer);
+    if (!route)
+        return NULL;
+    peer->route = route;
+    route->state = MW_ROUTE_WANTED;
+    mw_list_for_each (node, &peer->batches)
+        mw_queue_reroute(batch_at(node), route);
     return route;
 }
 
-void mw_routing_choose(mw_peer_state *peer, const mw_message *welcome)
+static void pass_over(mw_route *route, mw_status status, const char *cause)
 {
-    mw_route *route = pick(peer, welcome);
-    if (!route) {
-        mw_session_fail(peer, MW_ERR_UNSUPPORTED, MW_RECOVER_NEVER,
-                        "it offers only %s, which this engine does not use; give both ends the "
-                        "same protocol, or auto",
-                        welcome->transports);
+    mw_copy_text(route->refusal, sizeof route->refusal, cause);
+    route->retry_pause =
+        MW_MIN(MW_MAX(2 * route->retry_pause, FIRST_RETRY_PAUSE), LONGEST_RETRY_PAUSE);
+    route->retry_at = status == MW_ERR_UNSUPPORTED ? 0 : mw_now() + route->retry_pause;
+}
+
+/* Sends the rest of the batch by the next route, or ends it if there is none. */
+static void divert(mw_batch *batch, mw_status status, const char *cause)
+{
+    mw_route *next = first_usable(batch->peer, batch->route + 1);
+    batch->peer->chore_wanted = true;
+    if (!next) {
+        mw_queue_stop(batch, status, cause);
         return;
     }
-    const mw_transport *transport = route->transport;
-    mw_status status =
-        route->link ? MW_OK : transport->ops.link_create(transport->state, route, &route->link);
-    if (status == MW_OK && mw_is_mooncake(peer))
-        mw_visiting_teach(peer, MW_ERR_REMOTE_RANGE);
-    if (status != MW_OK)
-        mw_route_fail(route, status, mw_last_error());
-    else if (transport->ops.connect)
-        transport->ops.connect(route->link);
-    else
-        mw_route_ready(route);
+    if (next->state == MW_ROUTE_CLOSED)
+        next->state = MW_ROUTE_WANTED;
+    mw_queue_reroute(batch, next);
 }
 
-/* Under the lock. */
-static bool is_current(const mw_route *route)
+static bool is_live(const mw_route *route)
 {
-    const mw_peer_state *peer = route->peer;
-    return peer->route == route && (peer->state == MW_LINK_UP || peer->state == MW_LINK_CONNECTING);
-}
-
-void mw_route_ready(mw_route *route)
-{
-    mw_peer_state *peer = route->peer;
-    mw_peer_lock(peer);
-    if (is_current(route)) {
-        peer->state = MW_LINK_UP;
-        peer->busy_since = mw_now();
-        peer->chore_wanted = true;
-        route->counters.connects++;
-    }
-    mw_peer_unlock(peer);
-}
-
-bool mw_route_dial(mw_route *route, uint32_t stream)
-{
-    mw_peer_state *peer = route->peer;
-    mw_peer_lock(peer);
-    /* A transport without `connect` has no business dialling before the link is up. */
-    bool allowed =
-        is_current(route) && (peer->state == MW_LINK_UP || route->transport->ops.connect);
-    if (allowed) {
-        peer->streams_wanted |= UINT32_C(1) << stream;
-        peer->chore_wanted = true;
-    }
-    mw_peer_unlock(peer);
-    return allowed;
+    mw_link_state link = route->peer->state;
+    return (route->state == MW_ROUTE_OPENING || route->state == MW_ROUTE_OPEN) &&
+           (link == MW_LINK_UP || link == MW_LINK_CONNECTING);
 }
 
 static mw_recovery judge_route(mw_route *route, mw_status status, const char *cause)
@@ -114,99 +100,205 @@ static mw_recovery judge_route(mw_route *route, mw_status status, const char *ca
     route->broke_last_time = !mw_list_empty(&peer->batches);
     if (second_chance || !first_usable(peer, route + 1))
         return may_be_the_peer ? MW_RECOVER_LIMITED : MW_RECOVER_NEVER;
-    mw_copy_text(route->refusal, sizeof route->refusal, cause);
+    pass_over(route, status, cause);
     return MW_RECOVER_ALWAYS;
+}
+
+static void fail(mw_route *route, mw_status status, const char *cause)
+{
+    mw_peer_state *peer = route->peer;
+    if (!is_live(route))
+        return;
+    if (route->state == MW_ROUTE_OPEN || route == peer->route) {
+        mw_session_break(peer, status, judge_route(route, status, cause), cause);
+        return;
+    }
+    /* It has carried nothing, so there is nothing to retire. */
+    route->state = MW_ROUTE_FAILED;
+    peer->chore_wanted = true;
+    pass_over(route, status, cause);
+    mw_list_for_each (node, &peer->batches) {
+        if (batch_at(node)->route == route)
+            divert(batch_at(node), status, cause);
+    }
+}
+
+static bool is_busy(const mw_route *route)
+{
+    return route->backlog[MW_TRAFFIC_SMALL] > 0 || route->backlog[MW_TRAFFIC_BULK] > 0 ||
+           route->slices_out > 0;
+}
+
+bool mw_routes_tick(mw_peer_state *peer, int64_t now)
+{
+    bool opening = false;
+    mw_for_each_route (route, peer) {
+        if (!is_busy(route))
+            route->busy_since = 0;
+        else if (route->busy_since == 0)
+            route->busy_since = now;
+        if (peer->state != MW_LINK_UP)
+            continue;
+        if (route->state == MW_ROUTE_OPENING && now >= route->opening_deadline)
+            fail(route, MW_ERR_STALLED, MW_SLOW_TO_OPEN);
+        if (route->state == MW_ROUTE_CLOSED && route->retry_at != 0 && now >= route->retry_at) {
+            route->state = MW_ROUTE_WANTED;
+            peer->chore_wanted = true;
+        }
+        opening |= route->state == MW_ROUTE_WANTED || route->state == MW_ROUTE_OPENING;
+    }
+    return opening;
+}
+
+int64_t mw_routes_last_progress(mw_peer_state *peer, int64_t now)
+{
+    int64_t stalest = now;
+    mw_for_each_route (route, peer) {
+        if (is_busy(route) && (route->busy_since != 0 || route->last_progress != 0))
+            stalest = MW_MIN(stalest, MW_MAX(route->last_progress, route->busy_since));
+    }
+    return stalest;
+}
+
+/* ---- The control thread --------------------------------------------------------------------- */
+
+void mw_routes_note_progress(mw_peer_state *peer)
+{
+    mw_for_each_route (route, peer) {
+        if (route->link)
+            route->last_progress = route->transport->ops.last_progress(route->link);
+    }
+}
+
+static void open_route(mw_route *route)
+{
+    const mw_transport *transport = route->transport;
+    route->opening_deadline = mw_now() + route->peer->core->settings.connect_timeout;
+    mw_status status =
+        route->link ? MW_OK : transport->ops.link_create(transport->state, route, &route->link);
+    if (status == MW_OK && mw_is_mooncake(route->peer))
+        mw_visiting_teach(route, MW_ERR_REMOTE_RANGE);
+    if (status != MW_OK)
+        mw_route_fail(route, status, mw_last_error());
+    else if (transport->ops.connect)
+        transport->ops.connect(route->link);
+    else
+        mw_route_ready(route);
+}
+
+static void close_route(mw_route *route)
+{
+    mw_peer_lock(route->peer);
+    bool was_opened = route->state > MW_ROUTE_WANTED;
+    route->state = MW_ROUTE_CLOSED;
+    route->streams_wanted = 0;
+    mw_peer_unlock(route->peer);
+    if (was_opened && route->link)
+        route->transport->ops.reset(route->link);
+    mw_dialer_drop_streams(route);
+}
+
+void mw_routes_close(mw_peer_state *peer)
+{
+    mw_for_each_route (route, peer)
+        close_route(route);
+}
+
+static void work(mw_route *route)
+{
+    mw_peer_lock(route->peer);
+    mw_route_state state = route->state;
+    if (state == MW_ROUTE_WANTED)
+        route->state = MW_ROUTE_OPENING;
+    uint32_t streams = route->streams_wanted;
+    route->streams_wanted = 0;
+    bool waiting[MW_TRAFFIC_KINDS];
+    for (int traffic = 0; traffic < MW_TRAFFIC_KINDS; traffic++)
+        waiting[traffic] = mw_route_is_open(route) && !mw_list_empty(&route->ready[traffic]);
+    mw_peer_unlock(route->peer);
+
+    for (uint32_t stream = 0; stream < MW_MAX_STREAMS; stream++) {
+        if (streams & (UINT32_C(1) << stream))
+            mw_dialer_join(route, stream);
+    }
+    for (mw_traffic traffic = 0; traffic < MW_TRAFFIC_KINDS; traffic++) {
+        if (waiting[traffic])
+            route->transport->ops.drive(route->link, traffic, NULL);
+    }
+    if (state == MW_ROUTE_WANTED)
+        open_route(route);
+    else if (state == MW_ROUTE_FAILED)
+        close_route(route);
+}
+
+void mw_routes_work(mw_peer_state *peer)
+{
+    mw_for_each_route (route, peer)
+        work(route);
+}
+
+void mw_routing_choose(mw_peer_state *peer, const mw_message *welcome)
+{
+    mw_peer_lock(peer);
+    mw_route *route = pick(peer, welcome);
+    mw_peer_unlock(peer);
+    if (route)
+        work(route);
+    else
+        mw_session_fail(peer, MW_ERR_UNSUPPORTED, MW_RECOVER_NEVER,
+                        "it offers only %s, which this engine does not use; give both ends the "
+                        "same protocol, or auto",
+                        welcome->transports);
+}
+
+/* ---- For transports ------------------------------------------------------------------------- */
+
+void mw_route_ready(mw_route *route)
+{
+    mw_peer_state *peer = route->peer;
+    mw_peer_lock(peer);
+    if (is_live(route)) {
+        route->state = MW_ROUTE_OPEN;
+        route->refusal[0] = '\0';
+        route->retry_at = 0;
+        route->busy_since = mw_now();
+        route->counters.connects++;
+        peer->route = MW_MIN(peer->route, route);
+        peer->state = MW_LINK_UP;
+        peer->chore_wanted = true;
+    }
+    mw_peer_unlock(peer);
+}
+
+bool mw_route_dial(mw_route *route, uint32_t stream)
+{
+    mw_peer_state *peer = route->peer;
+    mw_peer_lock(peer);
+    /* A transport without `connect` has no business dialling before it is open. */
+    bool allowed =
+        is_live(route) && (route->state == MW_ROUTE_OPEN || route->transport->ops.connect);
+    if (allowed) {
+        route->streams_wanted |= UINT32_C(1) << stream;
+        peer->chore_wanted = true;
+    }
+    mw_peer_unlock(peer);
+    return allowed;
 }
 
 void mw_route_fail(mw_route *route, mw_status status, const char *cause)
 {
     mw_peer_lock(route->peer);
-    if (is_current(route))
-        mw_session_break(route->peer, status, judge_route(route, status, cause), cause);
+    fail(route, status, cause);
     mw_peer_unlock(route->peer);
 }
 
-/* ---- Telling the caller --------------------------------------------------------------------- */
-
-typedef struct survey {
-    mw_path paths[MW_MAX_TRANSPORTS * MW_MAX_METHODS];
-    char refusals[MW_MAX_TRANSPORTS][MW_CAUSE_SIZE];
-    size_t count;
-} survey;
-
-static void survey_route(survey *found, mw_route *route)
+void mw_route_decline(mw_route *route, mw_slice *slice, mw_status status, const char *cause)
 {
-    mw_peer_state *peer = route->peer;
-    const mw_transport_ops *ops = &route->transport->ops;
-    char *refusal = found->refusals[route - peer->routes];
-    mw_peer_lock(peer);
-    bool in_use = peer->route == route && peer->state == MW_LINK_UP;
-    const char *reason = "a better path is in use";
-    if (!route->offered)
-        reason = "the peer does not offer it";
-    else if (route->refusal[0])
-        reason = memcpy(refusal, route->refusal, MW_CAUSE_SIZE);
-    else if (peer->state != MW_LINK_UP)
-        reason = "the peer is not connected";
-    mw_peer_unlock(peer);
-
-    mw_path *paths = &found->paths[found->count];
-    size_t count = in_use && ops->methods ? ops->methods(route->link, paths) : 0;
-    if (count == 0)
-        paths[count++] = (mw_path){.method = "",
-                                   .carries = "everything",
-                                   .in_use = in_use,
-                                   .reason = in_use ? "" : reason};
-    for (size_t i = 0; i < count; i++)
-        paths[i].transport = ops->name;
-    found->count += count;
-}
-
-static void survey_transport(survey *found, mw_peer_state *peer, const mw_transport_ops *ops)
-{
-    const mw_core *core = peer->core;
-    int index = mw_transport_index(core, ops->name);
-    if (index >= 0) {
-        survey_route(found, &peer->routes[index]);
-        return;
-    }
-    const char *reason = mw_transport_obstacle(ops);
-    if (!reason)
-        reason = core->one_transport ? "this engine was told to use another"
-                                     : "it did not start; the log says why, at level info";
-    found->paths[found->count++] = (mw_path){ops->name, "", "everything", 0, reason};
-}
-
-/* Ranks are distinct. */
-static const mw_transport_ops *best_below(int rank)
-{
-    const mw_transport_ops *best = NULL;
-    for (const mw_transport_ops *const *ops = mw_builtin_transports; *ops; ops++) {
-        if ((*ops)->rank < rank && (!best || (*ops)->rank > best->rank))
-            best = *ops;
-    }
-    return best;
-}
-
-mw_status mw_peer_paths(mw_engine engine, mw_peer peer, mw_path_visitor visit, void *context)
-{
-    if (!visit)
-        return mw_fail(MW_ERR_INVALID, "visit is NULL");
-    mw_core *core = mw_core_enter(engine);
-    if (!core)
-        return MW_ERR_HANDLE;
-    mw_peer_state *state = mw_peer_acquire(core, peer);
-    if (!state)
-        return mw_core_leave(core, MW_ERR_HANDLE);
-    survey found = {0};
-    for (const mw_transport_ops *ops = best_below(INT32_MAX);
-         ops && found.count + MW_MAX_METHODS <= MW_COUNT_OF(found.paths);
-         ops = best_below(ops->rank))
-        survey_transport(&found, state, ops);
-    mw_peer_release(state);
-    mw_core_leave(core, MW_OK);
-
-    for (size_t i = 0; i < found.count; i++)
-        visit(context, &found.paths[i]);
-    return MW_OK;
+    mw_cut *cut = mw_container_of(slice, mw_cut, slice);
+    mw_peer_lock(route->peer);
+    if (cut->batch->route == route && mw_route_is_open(route))
+        divert(cut->batch, status, cause);
+    cut->declined = true;
+    mw_queue_take_back(route, slice);
+    mw_peer_unlock(route->peer);
 }

@@ -102,40 +102,30 @@ void mw_session_stalled(mw_peer_state *peer)
 }
 
 /* When the peer last gave a sign of life on whatever we are waiting for. Under the lock. */
-static int64_t last_progress(mw_peer_state *peer, int64_t data_progress, int64_t now)
+static int64_t last_progress(mw_peer_state *peer, int64_t now)
 {
     const mw_session *session = &peer->session;
-    int64_t progress = now;
-    if (peer->backlog[MW_TRAFFIC_SMALL] > 0 || peer->backlog[MW_TRAFFIC_BULK] > 0)
-        progress = MW_MAX(data_progress, peer->busy_since);
+    int64_t progress = mw_routes_last_progress(peer, now);
     if (session->asking_since != 0 && session->channel)
         progress = MW_MIN(progress, MW_MAX(session->asking_since, session->channel->last_heard));
     return MW_MAX(progress, mw_loop_resumed_at(peer->core->control));
 }
 
-static int64_t data_progress_of(const mw_route *route)
-{
-    return route->link ? route->transport->ops.last_progress(route->link) : 0;
-}
-
 /* The link is marked broken, so no slice leaves the queue and nobody else changes the fault. */
 static void tear_down(mw_peer_state *peer)
 {
-    mw_route *route = peer->route;
-    int64_t data_progress = data_progress_of(route);
-    if (route->link)
-        route->transport->ops.reset(route->link);
+    mw_routes_note_progress(peer);
+    mw_routes_close(peer);
 
     mw_peer_lock(peer);
     bool had_work = !mw_list_empty(&peer->batches);
     if (peer->session.was_up)
         peer->session.patience_until =
-            last_progress(peer, data_progress, mw_now()) + peer->core->settings.stall_timeout;
+            last_progress(peer, mw_now()) + peer->core->settings.stall_timeout;
     mw_errands_recall(peer);
     judge_survivors(peer);
     if (mw_list_empty(&peer->batches))
         peer->session.patience_until = 0;
-    peer->streams_wanted = 0;
     peer->state = MW_LINK_DOWN;
     mw_peer_unlock(peer);
 
@@ -215,24 +205,11 @@ void mw_session_welcomed(mw_peer_state *peer, const mw_message *welcome)
 static void keep_link_busy(mw_peer_state *peer)
 {
     mw_peer_lock(peer);
-    uint32_t streams = peer->streams_wanted;
-    peer->streams_wanted = 0;
     mw_errands_send(peer);
-    bool waiting[MW_TRAFFIC_KINDS];
-    for (int traffic = 0; traffic < MW_TRAFFIC_KINDS; traffic++)
-        waiting[traffic] = peer->state == MW_LINK_UP && !mw_list_empty(&peer->ready[traffic]);
     mw_peer_unlock(peer);
-
     if (mw_is_mooncake(peer))
         mw_visiting_work(peer);
-    for (uint32_t stream = 0; stream < MW_MAX_STREAMS; stream++) {
-        if (streams & (UINT32_C(1) << stream))
-            mw_dialer_join(peer, stream);
-    }
-    for (mw_traffic traffic = 0; traffic < MW_TRAFFIC_KINDS; traffic++) {
-        if (waiting[traffic])
-            peer->route->transport->ops.drive(peer->route->link, traffic, NULL);
-    }
+    mw_routes_work(peer);
 }
 
 static mw_link_state state_of(mw_peer_state *peer)
@@ -270,20 +247,17 @@ static void run_chore(mw_task *task)
 static void on_tick(mw_ticker *ticker, int64_t now)
 {
     mw_peer_state *peer = mw_container_of(ticker, mw_peer_state, session.ticker);
-    int64_t data_progress = data_progress_of(peer->route);
+    mw_routes_note_progress(peer);
 
     mw_peer_lock(peer);
     if (mw_queue_sound_alarms(peer, now))
         mw_session_break(peer, MW_ERR_CANCELLED, MW_RECOVER_ALWAYS, "a transfer had to be stopped");
-    if (peer->backlog[MW_TRAFFIC_SMALL] == 0 && peer->backlog[MW_TRAFFIC_BULK] == 0)
-        peer->busy_since = 0;
-    else if (peer->busy_since == 0)
-        peer->busy_since = now;
+    bool opening = mw_routes_tick(peer, now);
     if (peer->state == MW_LINK_UP &&
-        now - last_progress(peer, data_progress, now) >= peer->core->settings.stall_timeout)
+        now - last_progress(peer, now) >= peer->core->settings.stall_timeout)
         mw_session_stalled(peer);
     bool connecting = peer->state == MW_LINK_CONNECTING;
-    if (!connecting && !peer->recently_busy && mw_list_empty(&peer->batches)) {
+    if (!connecting && !opening && !peer->recently_busy && mw_list_empty(&peer->batches)) {
         peer->watched = false;
         mw_queue_trim(peer);
         mw_ticker_stop(ticker);

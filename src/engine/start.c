@@ -73,7 +73,7 @@ mw_status mw_core_start(mw_core *core, const mw_engine_options *options)
         status = choose_store(core, options->metadata);
     if (status == MW_OK)
         status = core->mooncake_rules ? mw_mooncake_open_transports(core, protocol)
-                                      : mw_transports_open(core, protocol);
+                                      : mw_transports_open(core, protocol, true);
     if (status == MW_OK)
         status = mw_loop_create("mw-control", 0, &core->control);
     if (status != MW_OK)

@@ -94,13 +94,6 @@ uint64_t mw_message_checksum(const mw_message *message)
            1;
 }
 
-void mw_copy_printable(char *to, const uint8_t *from, size_t length)
-{
-    for (size_t i = 0; i < length; i++)
-        to[i] = (char)(from[i] >= ' ' && from[i] <= '~' ? from[i] : '?');
-    to[length] = '\0';
-}
-
 /* Returns the bytes used, or 0 if the field does not fit. */
 static size_t decode_field(const field *layout, const uint8_t *at, size_t left, mw_message *message)
 {

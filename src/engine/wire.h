@@ -72,9 +72,6 @@ size_t mw_message_encode(const mw_message *message,
 
 uint32_t mw_header_body_bytes(const uint8_t header[MW_HEADER_BYTES]);
 
-/* A peer's text ends up in logs and messages, so it must not carry control characters. */
-void mw_copy_printable(char *to, const uint8_t *from, size_t length);
-
 /* Of a request or an answer. Never 0. */
 uint64_t mw_message_checksum(const mw_message *message);
 

@@ -136,8 +136,10 @@ mw_status mw_descriptor_decode(const char *json, size_t bytes, mw_descriptor *de
         .incarnation = strtoull(text(&in, ours, "incarnation"), NULL, 16),
         .data_port = (uint16_t)number(&in, root, "tcp_data_port", UINT16_MAX),
         .tcp_version = number(&in, root, "tcp_proto_version", INT32_MAX) >= 2 ? 2 : 1,
-        .regions = calloc(json_array_size(buffers) + 1, sizeof(mw_region_record)),
+        .regions = calloc(1, json_array_size(buffers) * sizeof(mw_region_record) + bytes + 1),
     };
+    if (read.regions)
+        read.json = memcpy(read.regions + json_array_size(buffers), json, bytes);
     copy_printable(read.name, sizeof read.name, text(&in, root, "name"));
     read_protocols(&in, root, read.protocols);
     require(&in, !buffers || json_is_array(buffers), "buffers");
@@ -173,11 +175,16 @@ char *mw_descriptor_encode(const mw_descriptor *descriptor)
     }
     char incarnation[17];
     snprintf(incarnation, sizeof incarnation, "%016" PRIx64, descriptor->incarnation);
-    return mw_json_text(json_pack("{s:s, s:s, s:i, s:i, s:o, s:{s:i, s:s}}", "name", name,
-                                  "protocol", "tcp", "tcp_data_port", descriptor->data_port,
-                                  "tcp_proto_version", 2, "buffers", buffers, "moonwire", "version",
-                                  MW_WIRE_VERSION, "incarnation", incarnation),
-                        JSON_COMPACT);
+    json_t *root =
+        json_pack("{s:s, s:s, s:i, s:i, s:o, s:{s:i, s:s}}", "name", name, "protocol", "tcp",
+                  "tcp_data_port", descriptor->data_port, "tcp_proto_version", 2, "buffers",
+                  buffers, "moonwire", "version", MW_WIRE_VERSION, "incarnation", incarnation);
+    if (descriptor->json &&
+        json_object_update_new(root, json_loads(descriptor->json, 0, NULL)) != 0) {
+        json_decref(root);
+        return NULL;
+    }
+    return mw_json_text(root, JSON_COMPACT);
 }
 
 /* ---- Addresses ------------------------------------------------------------------------------ */

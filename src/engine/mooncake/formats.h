@@ -34,7 +34,7 @@ bool mw_frame_is_json(const mw_frame *frame);
 #define MW_PROBE_REPLY "{\"status\":\"success\"}"
 #define MW_NOTIFY_ACCEPTED "{\"name\":\"\",\"notify_msg\":\"success\"}"
 #define MW_NOTIFY_REFUSED "{\"name\":\"\",\"notify_msg\":\"\"}"
-#define MW_CONNECTION_REFUSED "{\"reply_msg\":\"this Moonwire node speaks only TCP to Mooncake\"}"
+#define MW_CONNECTION_REFUSED "{\"reply_msg\":\"this Moonwire node has no RDMA\"}"
 
 typedef struct mw_descriptor {
     char name[MW_NAME_SIZE];
@@ -45,6 +45,7 @@ typedef struct mw_descriptor {
     uint32_t tcp_version;
     mw_region_record *regions; /* decoded in order of address; encoded as they are */
     size_t region_count;
+    const char *json; /* all of it as it came, in the regions' allocation; or members to add */
 } mw_descriptor;
 
 /* MW_ERR_NOT_FOUND: it is `null`. MW_ERR_PROTOCOL: it is malformed. Free the regions. */

@@ -5,9 +5,23 @@
 #include "engine/core.h"
 #include "engine/region_listing.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-char *mw_hosting_describe(mw_core *core, bool with_buffers)
+enum { MOST_HANDSHAKES = 256 };
+
+/* The best transport that Mooncake's nodes can use apart from TCP, or NULL. */
+static const mw_transport *fabric_for_mooncake(const mw_core *core)
+{
+    for (unsigned i = 0; core->settings.mooncake_peers && i < core->transport_count; i++) {
+        if (core->transports[i].ops.mooncake_descriptor)
+            return &core->transports[i];
+    }
+    return NULL;
+}
+
+static char *describe(mw_core *core, bool with_buffers, const mw_transport *fabric)
 {
     mw_descriptor ours = {.incarnation = core->incarnation,
                           .data_port = atomic_load(&core->listener.data_port)};
@@ -16,23 +30,94 @@ char *mw_hosting_describe(mw_core *core, bool with_buffers)
     if (with_buffers && ours.data_port != 0 &&
         !mw_regions_snapshot(&core->regions, &ours.regions, &ours.region_count))
         return NULL;
-    char *json = mw_descriptor_encode(&ours);
+    char *members = fabric ? fabric->ops.mooncake_descriptor(fabric->state) : NULL;
+    ours.json = members;
+    char *json = members || !fabric ? mw_descriptor_encode(&ours) : NULL;
+    free(members);
     free(ours.regions);
     return json;
+}
+
+char *mw_hosting_describe(mw_core *core)
+{
+    return describe(core, true, fabric_for_mooncake(core));
+}
+
+/* A node never falls back from the protocol that we name, but its request shows what it has. */
+static bool has_only_tcp(const mw_frame *request)
+{
+    mw_descriptor theirs;
+    if (mw_descriptor_decode(request->json, request->bytes, &theirs) != MW_OK)
+        return false;
+    free(theirs.regions);
+    return strcmp(theirs.protocols, "tcp") == 0;
 }
 
 static mw_status send_descriptor(mw_core *core, mw_channel *channel, const mw_frame *request)
 {
     bool from_moonwire = request->bytes == strlen(MW_METADATA_REQUEST) &&
                          memcmp(request->json, MW_METADATA_REQUEST, request->bytes) == 0;
+    const mw_transport *fabric = from_moonwire ? NULL : fabric_for_mooncake(core);
     if (!from_moonwire)
         mw_listener_open_data_port(core);
-    char *json = mw_hosting_describe(core, !from_moonwire);
+    char *json = describe(core, !from_moonwire, fabric && !has_only_tcp(request) ? fabric : NULL);
     if (!json)
         return mw_fail_no_memory("our descriptor");
     mw_channel_send_frame(channel, MW_FRAME_METADATA, json);
     free(json);
     return MW_OK;
+}
+
+/* Making a rail blocks, so a worker answers, on its own descriptor for the socket. */
+typedef struct handshake {
+    mw_core *core;
+    int fd;
+    size_t bytes;
+    char json[];
+} handshake;
+
+static void answer_handshake(void *argument)
+{
+    handshake *request = argument;
+    const mw_transport *fabric = fabric_for_mooncake(request->core);
+    char *json = fabric->ops.answer_handshake(fabric->state, request->json, request->bytes);
+    if (json) { /* It is short, and the first thing sent, so the socket takes it whole. */
+        uint8_t head[MW_FRAME_HEAD_BYTES];
+        send(request->fd, head, mw_frame_head_encode(MW_FRAME_CONNECTION, strlen(json), head),
+             MSG_NOSIGNAL | MSG_MORE);
+        send(request->fd, json, strlen(json), MSG_NOSIGNAL);
+    }
+    mw_socket_close(request->fd);
+    request->core->handshakes--;
+    free(json);
+    free(request);
+}
+
+static mw_status take_handshake(mw_core *core, mw_channel *channel, const mw_frame *frame)
+{
+    const mw_transport *fabric = fabric_for_mooncake(core);
+    if (!fabric || !fabric->ops.answer_handshake) {
+        mw_channel_send_frame(channel, MW_FRAME_CONNECTION, MW_CONNECTION_REFUSED);
+        return MW_OK;
+    }
+    if (core->handshakes == MOST_HANDSHAKES || frame->bytes > MW_MAX_FIELD_BYTES)
+        return mw_fail(MW_ERR_LIMIT, "its handshake is too long, or too many are under way");
+    handshake *request = malloc(sizeof *request + frame->bytes);
+    if (!request)
+        return mw_fail_no_memory("a handshake");
+    *request = (handshake){core, fcntl(channel->watch.fd, F_DUPFD_CLOEXEC, 0), frame->bytes};
+    memcpy(request->json, frame->json, frame->bytes);
+    channel->frame_sent = true;
+    core->handshakes++;
+    mw_status status = request->fd < 0 ? mw_fail(MW_ERR_SYSTEM, "%s", mw_errno_text(errno))
+                                       : mw_workers_run(&core->workers, answer_handshake, request);
+    if (status == MW_OK)
+        return MW_OK;
+    core->handshakes--;
+    if (request->fd >= 0)
+        close(request->fd);
+    free(request);
+    return status;
 }
 
 static mw_status take_notification(mw_core *core, mw_channel *channel, const mw_frame *request)
@@ -68,8 +153,7 @@ mw_status mw_hosting_answer(mw_core *core, mw_channel *channel, const mw_frame *
         mw_channel_send_frame(channel, MW_FRAME_PROBE, MW_PROBE_REPLY);
         return MW_OK;
     case MW_FRAME_CONNECTION:
-        mw_channel_send_frame(channel, MW_FRAME_CONNECTION, MW_CONNECTION_REFUSED);
-        return MW_OK;
+        return take_handshake(core, channel, request);
     default:
         return mw_fail(MW_ERR_PROTOCOL, "its handshake has the unknown type %u", request->type);
     }

@@ -7,7 +7,7 @@
 #include <moonwire/transport.h>
 
 /* Any thread, once the data port has had its chance to open. NULL if memory ran out. */
-char *mw_hosting_describe(mw_core *core, bool with_buffers);
+char *mw_hosting_describe(mw_core *core);
 
 /* Control thread. Answers a request on the handshake port, or returns the reason for not. */
 mw_status mw_hosting_answer(mw_core *core, mw_channel *channel, const mw_frame *request);

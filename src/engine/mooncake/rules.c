@@ -8,18 +8,23 @@
 
 mw_status mw_mooncake_open_transports(mw_core *core, const char *wish)
 {
-    mw_status status = mw_transports_open(core, "auto");
+    bool with_nics = strcmp(wish, "tcp") != 0 || core->settings.force_hca;
+    mw_status status = mw_transports_open(core, "auto", with_nics);
     if (status != MW_OK || core->settings.force_tcp)
         return status;
-    if (core->settings.force_hca && mw_transport_index(core, "rdma") < 0)
-        return mw_fail(MW_ERR_UNSUPPORTED,
-                       "MC_FORCE_HCA or MOONWIRE_FORCE_HCA is set, but there is no RDMA transport; "
-                       "`moonwire info` lists those that there are");
-    if (*wish && strcmp(wish, "auto") != 0 && mw_transport_index(core, wish) < 0)
+    const char *reason =
+        *core->nic_trouble ? core->nic_trouble : "`moonwire info` lists the transports";
+    if (core->settings.force_hca && !core->has_nics)
+        return mw_fail(
+            MW_ERR_UNSUPPORTED,
+            "MC_FORCE_HCA or MOONWIRE_FORCE_HCA is set, but there is no RDMA transport; %s",
+            reason);
+    bool named = *wish && strcmp(wish, "auto") != 0;
+    if (named ? mw_transport_index(core, wish) < 0 : *core->nic_trouble && !core->has_nics)
         mw_core_log(core, MW_LOG_WARNING,
-                    "protocol \"%.32s\" is not available, so transfers use shared memory or TCP; "
-                    "`moonwire info` lists the transports",
-                    wish);
+                    "protocol \"%.32s\" is not available, so transfers use %s; %s",
+                    named ? wish : "rdma",
+                    core->has_nics ? "another fabric" : "shared memory or TCP", reason);
     return MW_OK;
 }
 

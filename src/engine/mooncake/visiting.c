@@ -52,8 +52,9 @@ void mw_visiting_begin(mw_peer_state *peer, const mw_descriptor *descriptor)
     mw_session_welcomed(peer, &welcome);
 }
 
-void mw_visiting_teach(mw_peer_state *peer, mw_status unlisted)
+void mw_visiting_teach(mw_route *route, mw_status unlisted)
 {
+    mw_peer_state *peer = route->peer;
     const mw_session *session = &peer->session;
     const mw_descriptor *descriptor = &session->descriptor;
     mw_remote_region *regions = calloc(descriptor->region_count + 1, sizeof *regions);
@@ -79,14 +80,35 @@ void mw_visiting_teach(mw_peer_state *peer, mw_status unlisted)
                               .regions = regions,
                               .region_count = count,
                               .unlisted = unlisted,
-                              .asked_at_ns = session->described_at};
-    peer->route->transport->ops.learn(peer->route->link, &published);
+                              .asked_at_ns = session->described_at,
+                              .descriptor = descriptor->json,
+                              .our_name = peer->core->name};
+    route->transport->ops.learn(route->link, &published);
+}
+
+static void teach_all(mw_peer_state *peer, mw_status unlisted)
+{
+    mw_for_each_route (route, peer) {
+        mw_peer_lock(peer);
+        bool opened = route->state > MW_ROUTE_WANTED;
+        mw_peer_unlock(peer);
+        if (opened && route->link)
+            mw_visiting_teach(route, unlisted);
+    }
 }
 
 void mw_route_relearn(mw_route *route)
 {
     mw_peer_lock(route->peer);
     route->peer->refresh_wanted = route->peer->chore_wanted = true;
+    mw_peer_unlock(route->peer);
+}
+
+void mw_route_want_handshake(mw_route *route)
+{
+    mw_peer_lock(route->peer);
+    route->peer->wants_handshake = route;
+    route->peer->chore_wanted = true;
     mw_peer_unlock(route->peer);
 }
 
@@ -135,7 +157,7 @@ static void refreshed(mw_peer_state *peer, const mw_address *address, const mw_d
         return;
     }
     keep(&peer->session, fresh);
-    mw_visiting_teach(peer, MW_ERR_REMOTE_RANGE);
+    teach_all(peer, MW_ERR_REMOTE_RANGE);
     if (peer->session.listing)
         list_regions(peer, 0, 0);
 }
@@ -150,7 +172,7 @@ static void on_looked_up(mw_peer_state *peer, const mw_location *found)
     mw_core_log(peer->core, MW_LOG_WARNING, "cannot look for new regions of peer %s: %s",
                 peer->name, found->error);
     peer->session.described_at = peer->session.greeted_at;
-    mw_visiting_teach(peer, MW_ERR_METADATA);
+    teach_all(peer, MW_ERR_METADATA);
     if (peer->session.listing)
         answer(peer, (mw_message){.status = MW_ERR_METADATA});
 }
@@ -170,9 +192,12 @@ static void on_reply(mw_channel *channel, const mw_frame *reply)
 {
     mw_peer_state *peer = channel->owner;
     mw_address address = handshake_address(&peer->session);
+    const mw_route *shaker = peer->session.shaking_hands;
     mw_descriptor fresh;
     if (reply->type != channel->frame_type)
         mw_session_fail(peer, MW_ERR_PROTOCOL, MW_RECOVER_NEVER, "it answered another question");
+    else if (reply->type == MW_FRAME_CONNECTION)
+        shaker->transport->ops.handshake_answered(shaker->link, reply->json, reply->bytes);
     else if (reply->type == MW_FRAME_PROBE)
         answer(peer, (mw_message){.status = MW_OK});
     else if (reply->type == MW_FRAME_NOTIFY)
@@ -262,10 +287,25 @@ static bool has_errand(const mw_peer_state *peer)
     return !peer->session.lookup || first->errand.verb != MW_VERB_REGIONS;
 }
 
+static bool shake_hands(mw_peer_state *peer)
+{
+    mw_peer_lock(peer);
+    mw_route *route = peer->wants_handshake;
+    peer->wants_handshake = NULL;
+    mw_peer_unlock(peer);
+    char *json = route ? route->transport->ops.next_handshake(route->link) : NULL;
+    if (!json)
+        return false;
+    peer->session.shaking_hands = route;
+    ask(peer, MW_FRAME_CONNECTION, json);
+    free(json);
+    return true;
+}
+
 void mw_visiting_work(mw_peer_state *peer)
 {
     mw_session *session = &peer->session;
-    if (session->channel || session->listing)
+    if (session->channel || shake_hands(peer) || session->listing)
         return;
     question next = {0};
     mw_peer_lock(peer);

@@ -132,7 +132,7 @@ static mw_status renew(mw_publisher *self)
 static mw_status publish_descriptor(mw_publisher *self)
 {
     unsigned changes = atomic_load(&self->changes);
-    char *json = mw_hosting_describe(self->core, true);
+    char *json = mw_hosting_describe(self->core);
     if (!json)
         return mw_fail_no_memory("our descriptor");
     mw_status status =

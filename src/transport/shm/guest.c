@@ -145,8 +145,8 @@ static mw_status invite(shm_transport *shm, mw_visit *visit, void **served, int 
 
 mw_status shm_accept(void *transport, mw_visit *visit, void **served, uint32_t stream, int fd)
 {
-    mw_status status = *served ? mw_fail(MW_ERR_PROTOCOL, "it dialled a second stream (%u)", stream)
-                               : invite(transport, visit, served, fd);
+    (void)stream;
+    mw_status status = invite(transport, visit, served, fd);
     mw_socket_close(fd);
     return status;
 }

@@ -1,6 +1,6 @@
 /* Registered regions, which may overlap, in a balanced tree ordered by start and then by age. */
-#ifndef MW_ENGINE_REGION_TREE_H
-#define MW_ENGINE_REGION_TREE_H
+#ifndef MW_BASE_REGION_TREE_H
+#define MW_BASE_REGION_TREE_H
 
 #include <moonwire/device.h>
 
@@ -22,7 +22,7 @@ typedef struct mw_registration {
     uint64_t start, end;
     uint64_t serial;
     mw_memory memory;
-    void *keys[]; /* one for each of the engine's transports */
+    void **keys; /* one for each of the engine's transports */
 } mw_registration;
 
 typedef struct mw_region_tree {
@@ -35,6 +35,17 @@ void mw_region_tree_remove(mw_region_tree *tree, mw_registration *region);
 /* The nearest region whose (start, serial) is strictly before, or after, the given one. */
 mw_registration *mw_region_tree_before(const mw_region_tree *tree, uint64_t start, uint64_t serial);
 mw_registration *mw_region_tree_after(const mw_region_tree *tree, uint64_t start, uint64_t serial);
+
+/* Of the regions that hold the address and grant the right, the one that ends last; or NULL. */
+mw_registration *mw_region_tree_holding(const mw_region_tree *tree, uint64_t address,
+                                        mw_right right);
+
+/* Takes out any one region, or gives NULL. */
+mw_registration *mw_region_tree_pop(mw_region_tree *tree);
+
+#define mw_region_tree_drain(region, tree)                                                         \
+    for (mw_registration * (region) = mw_region_tree_pop(tree); (region);                          \
+         (region) = mw_region_tree_pop(tree))
 
 bool mw_region_tree_overlaps(const mw_region_tree *tree, uint64_t start, uint64_t length);
 

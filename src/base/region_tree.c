@@ -1,5 +1,5 @@
 /* An AVL tree. Recursion goes no deeper than its height: under 30 at the limit on regions. */
-#include "engine/region_tree.h"
+#include "base/region_tree.h"
 
 #include "base/common.h"
 
@@ -127,6 +127,14 @@ void mw_region_tree_remove(mw_region_tree *tree, mw_registration *region)
     tree->root = remove_below(tree->root, region);
 }
 
+mw_registration *mw_region_tree_pop(mw_region_tree *tree)
+{
+    mw_registration *region = tree->root;
+    if (region)
+        mw_region_tree_remove(tree, region);
+    return region;
+}
+
 static mw_registration *neighbour(const mw_region_tree *tree, uint64_t start, uint64_t serial,
                                   int side)
 {
@@ -164,6 +172,13 @@ static const mw_registration *reach(const mw_region_tree *tree, uint64_t address
     return best;
 }
 
+mw_registration *mw_region_tree_holding(const mw_region_tree *tree, uint64_t address,
+                                        mw_right right)
+{
+    const mw_registration *region = reach(tree, address, right);
+    return region && region->end > address ? (mw_registration *)region : NULL;
+}
+
 bool mw_region_tree_overlaps(const mw_region_tree *tree, uint64_t start, uint64_t length)
 {
     if (length == 0 || start + length < start)
@@ -178,8 +193,9 @@ bool mw_coverage_search(mw_coverage *coverage, uint64_t start, uint64_t length)
     if (end < start)
         return false;
     for (uint64_t reached = start; reached < end; reached = coverage->end) {
-        const mw_registration *region = reach(coverage->tree, reached, coverage->right);
-        if (!region || region->end <= reached)
+        const mw_registration *region =
+            mw_region_tree_holding(coverage->tree, reached, coverage->right);
+        if (!region)
             return false;
         if (reached == start)
             coverage->start = region->start;

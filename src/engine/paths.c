@@ -1,0 +1,87 @@
+/* Telling the caller which ways to a peer there are, and why each is not in use. */
+#include "base/error.h"
+#include "engine/core.h"
+#include "engine/queue.h"
+
+typedef struct survey {
+    mw_path paths[MW_MAX_TRANSPORTS * MW_MAX_METHODS];
+    char refusals[MW_MAX_TRANSPORTS][MW_CAUSE_SIZE];
+    size_t count;
+} survey;
+
+static void survey_route(survey *found, mw_route *route)
+{
+    mw_peer_state *peer = route->peer;
+    const mw_transport_ops *ops = &route->transport->ops;
+    char *refusal = found->refusals[route - peer->routes];
+    mw_peer_lock(peer);
+    bool in_use = mw_route_is_open(route);
+    const char *reason = "a better path is in use";
+    if (!route->offered)
+        reason = "the peer does not offer it";
+    else if (route->refusal[0])
+        reason = memcpy(refusal, route->refusal, MW_CAUSE_SIZE);
+    else if (peer->state != MW_LINK_UP)
+        reason = "the peer is not connected";
+    mw_peer_unlock(peer);
+
+    mw_path *paths = &found->paths[found->count];
+    size_t count = in_use && ops->methods ? ops->methods(route->link, paths) : 0;
+    if (count == 0)
+        paths[count++] = (mw_path){.method = "",
+                                   .carries = "everything",
+                                   .in_use = in_use,
+                                   .reason = in_use ? "" : reason};
+    for (size_t i = 0; i < count; i++)
+        paths[i].transport = ops->name;
+    found->count += count;
+}
+
+static void survey_transport(survey *found, mw_peer_state *peer, const mw_transport_ops *ops)
+{
+    const mw_core *core = peer->core;
+    int index = mw_transport_index(core, ops->name);
+    if (index >= 0) {
+        survey_route(found, &peer->routes[index]);
+        return;
+    }
+    const char *reason = mw_transport_obstacle(ops);
+    if (!reason)
+        reason = core->one_transport ? "this engine was told to use another"
+                                     : "it did not start; the log says why, at level info";
+    found->paths[found->count++] = (mw_path){ops->name, "", "everything", 0, reason};
+}
+
+/* Ranks are distinct. */
+static const mw_transport_ops *best_below(int rank)
+{
+    const mw_transport_ops *best = NULL;
+    for (const mw_transport_ops *const *ops = mw_builtin_transports; *ops; ops++) {
+        if ((*ops)->rank < rank && (!best || (*ops)->rank > best->rank))
+            best = *ops;
+    }
+    return best;
+}
+
+mw_status mw_peer_paths(mw_engine engine, mw_peer peer, mw_path_visitor visit, void *context)
+{
+    if (!visit)
+        return mw_fail(MW_ERR_INVALID, "visit is NULL");
+    mw_core *core = mw_core_enter(engine);
+    if (!core)
+        return MW_ERR_HANDLE;
+    mw_peer_state *state = mw_peer_acquire(core, peer);
+    if (!state)
+        return mw_core_leave(core, MW_ERR_HANDLE);
+    survey found = {0};
+    for (const mw_transport_ops *ops = best_below(INT32_MAX);
+         ops && found.count + MW_MAX_METHODS <= MW_COUNT_OF(found.paths);
+         ops = best_below(ops->rank))
+        survey_transport(&found, state, ops);
+    mw_peer_release(state);
+    mw_core_leave(core, MW_OK);
+
+    for (size_t i = 0; i < found.count; i++)
+        visit(context, &found.paths[i]);
+    return MW_OK;
+}

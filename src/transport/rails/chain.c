@@ -1,0 +1,125 @@
+/* Cutting a slice into requests: by the NIC's limits, and wherever a key changes. */
+#include "transport/rails/link.h"
+
+static bool holds(const mw_registration *range, uint64_t address)
+{
+    return address >= range->start && address < range->end;
+}
+
+/* Moves on to the next byte that is to be moved. False at the slice's end. */
+static bool seek(rails_chain *chain)
+{
+    const mw_slice *slice = chain->slice;
+    rails_cursor *at = &chain->at;
+    while (at->span < slice->count && (at->offset == slice->spans[at->span].length ||
+                                       (slice->refused && slice->verdicts[at->span] != MW_OK)))
+        *at = (rails_cursor){.span = at->span + 1};
+    return at->span < slice->count;
+}
+
+static rails_lack find_windows(rails_chain *chain)
+{
+    const mw_entry *span = &chain->slice->spans[chain->at.span];
+    uint64_t local = (uintptr_t)span->local + chain->at.offset;
+    uint64_t remote = span->remote + chain->at.offset;
+    /* A span that will be refused must not land in part. */
+    if (!mw_covered(&chain->granted, remote, span->length - chain->at.offset))
+        return RAILS_LACKS_KEYS;
+    if (!chain->remote || !holds(&chain->remote->range, remote))
+        chain->remote = mw_container_of(
+            mw_region_tree_holding(chain->granted.tree, remote, chain->granted.right),
+            rails_far_window, range);
+    if (!chain->local || !holds(&chain->local->range, local)) {
+        mw_registration *range = mw_region_tree_holding(
+            &chain->link->rails->windows, local,
+            chain->slice->op == MW_READ ? MW_RIGHT_LOCAL_WRITE : MW_RIGHT_LOCAL_READ);
+        if (!range)
+            return RAILS_LACKS_REGISTRATION;
+        chain->local = mw_container_of(range, rails_window, range);
+    }
+    bool reachable = chain->local->reach.allowed != 0 && chain->remote->reach.allowed != 0;
+    return reachable ? RAILS_LACKS_NOTHING : RAILS_LACKS_ACCESS;
+}
+
+rails_lack rails_chain_begin(rails_chain *chain, rails_link *link, const rails_job *job)
+{
+    memset(chain, 0, offsetof(rails_chain, requests));
+    chain->link = link;
+    chain->slice = job->slice;
+    chain->at = job->done;
+    chain->granted = (mw_coverage){&link->windows, rails_right_for(job->slice->op)};
+    return seek(chain) ? find_windows(chain) : RAILS_LACKS_NOTHING;
+}
+
+bool rails_chain_peek(rails_link *link, const rails_rail *rail, rails_far_window *window,
+                      uint64_t address, mw_fabric_request *request)
+{
+    const rails_window *scratch = link->rails->scratch;
+    *request = (mw_fabric_request){.local = scratch->range.start,
+                                   .remote = address,
+                                   .local_key = scratch->regions[rail->ours].key,
+                                   .remote_key = rails_key_import(link, window, rail),
+                                   .length = 1,
+                                   .op = MW_READ,
+                                   .signalled = true};
+    return request->remote_key != 0;
+}
+
+/* Adds requests as far as the span and the two windows go. */
+static void add_stretch(rails_chain *chain, mw_fabric_request request, uint64_t longest,
+                        uint32_t most)
+{
+    const mw_entry *span = &chain->slice->spans[chain->at.span];
+    request.local = (uintptr_t)span->local + chain->at.offset;
+    request.remote = span->remote + chain->at.offset;
+    uint64_t left =
+        MW_MIN(span->length - chain->at.offset, MW_MIN(chain->local->range.end - request.local,
+                                                       chain->remote->range.end - request.remote));
+    while (left > 0 && chain->count < most) {
+        request.length = (uint32_t)MW_MIN(left, longest);
+        chain->requests[chain->count++] = request;
+        chain->at.offset += request.length;
+        chain->bytes += request.length;
+        request.local += request.length;
+        request.remote += request.length;
+        left -= request.length;
+    }
+}
+
+rails_lack rails_chain_fill(rails_chain *chain, const rails_rail *rail, uint32_t most)
+{
+    rails_link *link = chain->link;
+    const mw_nic *port = link->rails->nics[rail->ours].port;
+    mw_op op = chain->slice->op;
+    uint64_t longest =
+        MW_MIN(link->rails->slice_bytes, op == MW_READ ? port->max_read : port->max_write);
+    bool flush = op == MW_WRITE && port->needs_flush;
+    most -= flush;
+
+    rails_far_window *last = chain->remote;
+    while (seek(chain) && chain->count < most) {
+        rails_lack lack = find_windows(chain);
+        if (lack != RAILS_LACKS_NOTHING)
+            return lack;
+        if (!(chain->local->reach.allowed & rails_bit(rail->ours)) ||
+            !(chain->remote->reach.allowed & rails_bit(rail->theirs)))
+            break; /* the rest takes another rail */
+        mw_fabric_request request = {.local_key = chain->local->regions[rail->ours].key,
+                                     .remote_key = rails_key_import(link, chain->remote, rail),
+                                     .op = op,
+                                     .signalled = !port->ordered,
+                                     .in_host_memory = chain->local->range.memory.cpu_accessible};
+        if (request.remote_key == 0)
+            return RAILS_LACKS_IMPORT;
+        add_stretch(chain, request, longest, most);
+        last = chain->remote;
+    }
+    if (flush) {
+        const mw_fabric_request *write = &chain->requests[chain->count - 1];
+        rails_chain_peek(link, rail, last, write->remote + write->length - 1,
+                         &chain->requests[chain->count++]);
+    }
+    chain->requests[chain->count - 1].signalled = true;
+    chain->signals = port->ordered ? 1 : chain->count;
+    return RAILS_LACKS_NOTHING;
+}

@@ -1,0 +1,308 @@
+/* The hot path: taking slices, placing each on the rail that will finish it first, and reaping. */
+#include "transport/rails/link.h"
+
+#include <stdlib.h>
+
+enum { COMPLETIONS_PER_POLL = 16, JOBS_PER_TURN = 256, LONGEST_JOB_IN_SLICES = 16 };
+
+/* A rail's rate is measured over about this long. */
+#define RATE_MEMORY_NS (20.0 * MW_MILLISECOND)
+
+/* ---- Holding slices ------------------------------------------------------------------------- */
+
+/* Large at first, to save work, and small towards the end, so that the rails finish together. */
+static uint64_t job_bytes(const rails_link *link, mw_traffic traffic)
+{
+    uint64_t slice = link->rails->slice_bytes;
+    uint64_t backlog = link->set.host->backlog(link->set.route, traffic);
+    if (traffic == MW_TRAFFIC_SMALL || backlog == 0)
+        return backlog > 0 ? UINT64_MAX : 0;
+    uint64_t untaken = backlog - MW_MIN(backlog, link->bulk_bytes_held);
+    uint64_t slices = untaken / slice / (UINT64_C(4) * link->width);
+    return slice * MW_MIN(MW_MAX(slices, 1), LONGEST_JOB_IN_SLICES);
+}
+
+static rails_job *take_job(rails_link *link, mw_traffic traffic)
+{
+    uint64_t bytes = link->asking_count < RAILS_MOST_ASKING ? job_bytes(link, traffic) : 0;
+    mw_slice *slice =
+        bytes > 0 ? link->set.host->take(link->set.route, traffic, RAILS_MOST_SPANS, bytes) : NULL;
+    if (!slice)
+        return NULL;
+    mw_list *spare = mw_list_pop(&link->spare_jobs);
+    rails_job *job = spare ? rails_job_at(spare) : malloc(sizeof *job);
+    if (!job) {
+        rails_link_give_up(link, MW_ERR_NO_MEMORY, "out of memory for a slice");
+        link->set.host->give_back(link->set.route, slice);
+        return NULL;
+    }
+    *job = (rails_job){.slice = slice, .traffic = traffic};
+    mw_list_append(&link->waiting[traffic], &job->node);
+    link->bulk_bytes_held += traffic == MW_TRAFFIC_BULK ? slice->bytes : 0;
+    link->job_count++;
+    return job;
+}
+
+static mw_slice *end_job(rails_link *link, rails_job *job)
+{
+    link->bulk_bytes_held -= job->traffic == MW_TRAFFIC_BULK ? job->slice->bytes : 0;
+    link->job_count--;
+    mw_list_move(&link->spare_jobs, &job->node);
+    return job->slice;
+}
+
+void rails_job_refuse(rails_job *job, uint32_t span, mw_status verdict)
+{
+    mw_slice *slice = job->slice;
+    if (!slice->refused)
+        memset(slice->verdicts, MW_OK, slice->count);
+    slice->refused = true;
+    slice->verdicts[span] = (int8_t)verdict;
+}
+
+void rails_job_resume(rails_link *link, rails_job *job)
+{
+    link->asking_count--;
+    mw_list_move(&link->waiting[job->traffic], &job->node);
+}
+
+void rails_jobs_give_back(rails_link *link)
+{
+    mw_list *lists[] = {&link->asking, &link->waiting[0], &link->waiting[1]};
+    for (size_t i = 0; i < MW_COUNT_OF(lists); i++) {
+        mw_list_for_each (node, lists[i])
+            link->set.host->give_back(link->set.route, end_job(link, rails_job_at(node)));
+    }
+    link->asking_count = 0;
+}
+
+void rails_jobs_trim(rails_link *link)
+{
+    mw_list_for_each (node, &link->spare_jobs)
+        free(rails_job_at(node));
+    mw_list_init(&link->spare_jobs);
+}
+
+/* ---- Launching ------------------------------------------------------------------------------ */
+
+static rails_rail *first_to_finish(const rails_plan *plan, uint64_t bytes)
+{
+    rails_rail *best = NULL;
+    double soonest = 0;
+    for (unsigned i = 0; i < plan->count; i++) {
+        rails_rail *rail = plan->rails[i];
+        double finish = (double)(rail->bytes_in_flight + bytes) * rail->ns_per_byte;
+        if (!best || finish < soonest) {
+            best = rail;
+            soonest = finish;
+        }
+    }
+    return best;
+}
+
+/* Small transfers have the first queue to themselves, and so overtake bulk. */
+static uint32_t queue_for(const rails_rail *rail, mw_traffic traffic)
+{
+    uint32_t queues = rail->queues;
+    return traffic == MW_TRAFFIC_SMALL || queues == 1 ? 0 : 1 + rail->turn % (queues - 1);
+}
+
+/* Waiting for the best rail beats taking a slow one that happens to have room. */
+static bool has_room(const rails_link *link, const rails_rail *rail, const rails_job *job)
+{
+    uint64_t requests = job->slice->count + job->slice->bytes / link->rails->slice_bytes + 1;
+    return rail->room[job->queue] >=
+               MW_MIN(requests, MW_MIN(rail->depth, (uint32_t)MW_MAX_CHAIN)) &&
+           (job->traffic == MW_TRAFFIC_SMALL || rail->bytes_in_flight < rail->allowance);
+}
+
+static const char *post(rails_link *link, rails_rail *rail, rails_job *job,
+                        const rails_chain *chain, int64_t now)
+{
+    if (mw_list_empty(&rail->jobs)) {
+        rail->heard_at = rail->timed_until = now;
+        mw_list_move(&link->busy_rails, &rail->in_busy);
+    }
+    job->posted = chain->at;
+    job->requests = chain->count;
+    job->signals = chain->signals;
+    job->bytes = chain->bytes;
+    job->era = link->era;
+    link->jobs_of_era[job->era]++;
+    mw_list_move(&rail->jobs, &job->node);
+    rail->room[job->queue] -= chain->count;
+    rail->turn += job->traffic == MW_TRAFFIC_BULK;
+    rail->bytes_in_flight += chain->bytes;
+    atomic_fetch_add_explicit(&link->rails->nics[rail->ours].bytes_posted, chain->bytes,
+                              memory_order_relaxed);
+    return link->rails->fabric->post(rail->endpoint, job->queue, chain->requests, chain->count,
+                                     job);
+}
+
+static void starve(rails_link *link, const rails_plan *plan, int64_t now)
+{
+    if (!plan->hopeful)
+        rails_link_give_up(link, MW_ERR_UNREACHABLE, NULL);
+    else if (link->starved_since == 0)
+        link->starved_since = now;
+}
+
+typedef struct launching {
+    rails_rail *rail;
+    const char *failure; /* of that rail */
+    rails_lack lack;
+    bool finished, blocked;
+} launching;
+
+/* Under the windows' lock, which keeps the local keys valid until they are with the NIC. */
+static launching try_to_post(rails_link *link, rails_job *job, int64_t now)
+{
+    rails_chain chain;
+    launching result = {.lack = rails_chain_begin(&chain, link, job)};
+    result.finished = result.lack == RAILS_LACKS_NOTHING && !chain.local;
+    if (result.lack != RAILS_LACKS_NOTHING || result.finished)
+        return result;
+    const rails_plan *plan = rails_plan_for(link, chain.local->reach, chain.remote->reach);
+    rails_rail *rail = result.rail = first_to_finish(plan, job->slice->bytes);
+    if (!rail) {
+        starve(link, plan, now);
+        return (launching){.blocked = true};
+    }
+    link->starved_since = 0;
+    link->width = plan->count;
+    job->queue = queue_for(rail, job->traffic);
+    if (!has_room(link, rail, job))
+        return (launching){.blocked = true};
+    result.lack =
+        rails_chain_fill(&chain, rail, MW_MIN(rail->room[job->queue], (uint32_t)MW_MAX_CHAIN));
+    if (result.lack == RAILS_LACKS_IMPORT)
+        result.failure = mw_last_error();
+    else if (result.lack == RAILS_LACKS_NOTHING)
+        result.failure = post(link, rail, job, &chain, now);
+    return result;
+}
+
+static void finish(rails_link *link, rails_job *job)
+{
+    mw_lane_note_progress(&link->lane, false);
+    link->set.host->finish(link->set.route, end_job(link, job));
+}
+
+/* False if the job must wait where it is. */
+static bool launch(rails_link *link, rails_job *job, int64_t now)
+{
+    const mw_transport_host *host = link->set.host;
+    mw_read_lock(&link->rails->windows_lock);
+    launching result = try_to_post(link, job, now);
+    mw_read_unlock(&link->rails->windows_lock);
+    if (result.failure) {
+        rails_rail_break(link, result.rail, MW_FABRIC_BROKEN, result.failure);
+    } else if (result.finished) {
+        finish(link, job);
+    } else if (result.lack == RAILS_LACKS_KEYS) {
+        job->asked_at = mw_now();
+        link->asking_count++;
+        mw_list_move(&link->asking, &job->node);
+        link->dialect->ask(link, job);
+    } else if (result.lack == RAILS_LACKS_REGISTRATION) {
+        host->decline(link->set.route, end_job(link, job), MW_ERR_LOCAL_RANGE,
+                      "a NIC can use only memory that is registered; register it first");
+    } else if (result.lack == RAILS_LACKS_ACCESS) {
+        host->decline(link->set.route, end_job(link, job), MW_ERR_UNSUPPORTED,
+                      "no NIC can reach the memory at one of the ends, whose log says why");
+    }
+    return !result.blocked;
+}
+
+bool rails_jobs_launch(rails_link *link, mw_traffic traffic, int64_t now)
+{
+    mw_list *waiting = &link->waiting[traffic];
+    unsigned launched = 0;
+    for (; launched < JOBS_PER_TURN && !link->gave_up; launched++) {
+        rails_job *job =
+            mw_list_empty(waiting) ? take_job(link, traffic) : rails_job_at(waiting->next);
+        if (!job || !launch(link, job, now))
+            return launched > 0;
+    }
+    atomic_store(&link->lane.wanted, true); /* in case a waiter is about to leave */
+    rails_link_wake(link);
+    return launched > 0;
+}
+
+/* ---- Reaping -------------------------------------------------------------------------------- */
+
+void rails_job_recall(rails_link *link, const rails_rail *rail, rails_job *job)
+{
+    link->jobs_of_era[job->era]--;
+    atomic_fetch_add_explicit(&link->rails->nics[rail->ours].bytes_settled, job->bytes,
+                              memory_order_relaxed);
+    mw_list_move(&link->waiting[job->traffic], &job->node);
+}
+
+static void time_rail(rails_link *link, rails_rail *rail, uint64_t bytes, int64_t now)
+{
+    double elapsed = (double)MW_MAX(now - rail->timed_until, 1);
+    double fading = RATE_MEMORY_NS / (RATE_MEMORY_NS + elapsed);
+    rail->timed_bytes = rail->timed_bytes * fading + (double)bytes;
+    rail->timed_ns = rail->timed_ns * fading + elapsed;
+    rail->ns_per_byte = rail->timed_ns / rail->timed_bytes;
+    rail->timed_until = now;
+    rail->allowance += bytes;
+    atomic_store_explicit(&link->rails->nics[rail->ours].rate,
+                          (uint64_t)((double)MW_SECOND / rail->ns_per_byte), memory_order_relaxed);
+}
+
+static void complete(rails_link *link, rails_rail *rail, rails_job *job)
+{
+    rail->room[job->queue] += job->requests;
+    rail->bytes_in_flight -= job->bytes;
+    rail->strikes = rail->bad_keys = 0;
+    atomic_fetch_add_explicit(&link->rails->nics[rail->ours].bytes_moved, job->bytes,
+                              memory_order_relaxed);
+    rails_job_recall(link, rail, job);
+    job->done = job->posted;
+    if (job->done.span == job->slice->count)
+        finish(link, job);
+    else
+        mw_lane_note_progress(&link->lane, false);
+}
+
+static bool poll_rail(rails_link *link, rails_rail *rail, int64_t now)
+{
+    mw_fabric_completion completions[COMPLETIONS_PER_POLL];
+    uint32_t count = COMPLETIONS_PER_POLL;
+    uint64_t bulk_bytes = 0;
+    bool heard = false;
+    while (count == COMPLETIONS_PER_POLL) {
+        count = link->rails->fabric->poll(rail->endpoint, completions, COMPLETIONS_PER_POLL);
+        heard |= count > 0;
+        for (uint32_t i = 0; i < count; i++) {
+            rails_job *job = completions[i].tag;
+            if (completions[i].outcome != MW_FABRIC_DONE) {
+                rails_rail_break(link, rail, completions[i].outcome, completions[i].cause);
+                return true;
+            }
+            if (!job) {
+                rails_rail_probed(link, rail);
+            } else if (--job->signals == 0) {
+                bulk_bytes += job->traffic == MW_TRAFFIC_BULK ? job->bytes : 0;
+                complete(link, rail, job);
+            }
+        }
+    }
+    if (bulk_bytes > 0)
+        time_rail(link, rail, bulk_bytes, now);
+    if (heard)
+        rail->heard_at = now;
+    if (heard && mw_list_empty(&rail->jobs))
+        mw_list_remove(&rail->in_busy);
+    return heard;
+}
+
+bool rails_jobs_poll(rails_link *link, int64_t now)
+{
+    bool heard = false;
+    mw_list_for_each (node, &link->busy_rails)
+        heard |= poll_rail(link, mw_container_of(node, rails_rail, in_busy), now);
+    return heard;
+}

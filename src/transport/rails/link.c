@@ -1,0 +1,330 @@
+/* A link's life, and who works it: a waiting caller, or else its I/O thread, which polls for the
+ * spin time and then sleeps until a NIC wakes it. */
+#include "transport/rails/link.h"
+
+#include "base/error.h"
+#include "base/random.h"
+#include "base/socket.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+void rails_link_give_up(rails_link *link, mw_status status, const char *cause)
+{
+    char text[256];
+    if (!cause)
+        snprintf(text, sizeof text, "no %s rail works: %s", link->rails->name,
+                 *link->cause ? link->cause : "the two ends have no active ports of one kind");
+    if (!link->gave_up)
+        link->set.host->fail(link->set.route, status, cause ? cause : text);
+    link->gave_up = true;
+}
+
+/* ---- Turns ---------------------------------------------------------------------------------- */
+
+static void follow_our_nics(rails_link *link)
+{
+    unsigned changes = atomic_load(&link->rails->state_changes);
+    if (changes == link->state_changes)
+        return;
+    link->state_changes = changes;
+    rails_copy_states(link->rails, link->ours);
+    rails_rails_follow_nics(link);
+}
+
+static void go_on_connecting(rails_link *link)
+{
+    rails_set ours = rails_first(link->rails->nic_count);
+    rails_set theirs = rails_first(link->their_count);
+    const rails_plan *plan =
+        rails_plan_for(link, (rails_reach){ours, ours}, (rails_reach){theirs, theirs});
+    if (plan->count > 0) {
+        link->connecting = false;
+        link->starved_since = 0;
+        link->set.host->ready(link->set.route);
+    } else if (!plan->hopeful) {
+        rails_link_give_up(link, MW_ERR_UNREACHABLE, NULL);
+    }
+}
+
+static void tend(rails_link *link, int64_t now)
+{
+    link->tended_at = now;
+    rails_rails_tend(link, now);
+    if (link->starved_since != 0 && now - link->starved_since > link->rails->patience) {
+        if (!*link->cause)
+            strcpy(link->cause, "none came up within half of MOONWIRE_CONNECT_TIMEOUT");
+        rails_link_give_up(link, MW_ERR_UNREACHABLE, NULL);
+    }
+}
+
+static bool take_turn(mw_lane *lane, mw_turn turn)
+{
+    (void)turn;
+    rails_link *link = mw_container_of(lane, rails_link, lane);
+    if (atomic_load_explicit(&lane->wanted, memory_order_relaxed))
+        atomic_exchange(&lane->wanted, false);
+    if (!lane->open || link->gave_up)
+        return false;
+    int64_t now = mw_now();
+    follow_our_nics(link);
+    bool moved = rails_jobs_poll(link, now);
+    if (now - link->tended_at >= MW_TICK)
+        tend(link, now);
+    if (link->connecting && link->theirs)
+        go_on_connecting(link);
+    for (mw_traffic traffic = 0; traffic < MW_TRAFFIC_KINDS && !link->connecting; traffic++)
+        moved |= rails_jobs_launch(link, traffic, now);
+    rails_keys_collect(link);
+    if (link->asking_count == 0 && link->job_count == 0)
+        atomic_store_explicit(&link->unanswered_since, MW_NEVER, memory_order_relaxed);
+    if (moved)
+        link->moved_at = now;
+    return moved;
+}
+
+static bool is_busy(const rails_link *link)
+{
+    return link->lane.open && !link->gave_up &&
+           (link->job_count > 0 || link->connecting || !mw_list_empty(&link->busy_rails));
+}
+
+void rails_link_wake(void *handle)
+{
+    rails_link *link = handle;
+    mw_loop_post(link->lane.loop, &link->task);
+}
+
+static void hand_over(mw_lane *lane)
+{
+    rails_link *link = mw_container_of(lane, rails_link, lane);
+    if (!atomic_load(&lane->attended) && is_busy(link))
+        rails_link_wake(link);
+}
+
+void rails_link_enter(rails_link *link)
+{
+    pthread_mutex_lock(&link->lane.lock);
+}
+
+void rails_link_leave(rails_link *link)
+{
+    take_turn(&link->lane, MW_TURN_EVENT);
+    hand_over(&link->lane);
+    pthread_mutex_unlock(&link->lane.lock);
+}
+
+/* False if something completed before the NICs were armed, and so will wake nobody. */
+static bool doze(rails_link *link)
+{
+    bool armed = true;
+    mw_list_for_each (node, &link->busy_rails)
+        armed &= link->rails->fabric->arm(mw_container_of(node, rails_rail, in_busy)->endpoint);
+    return armed && !take_turn(&link->lane, MW_TURN_POLL);
+}
+
+static void on_task(mw_task *task)
+{
+    rails_link *link = mw_container_of(task, rails_link, task);
+    if (atomic_load(&link->lane.attended))
+        return; /* the waiter hands over when it leaves */
+    rails_link_enter(link);
+    bool moved = take_turn(&link->lane, MW_TURN_POLL);
+    if (is_busy(link)) {
+        mw_ticker_start(link->lane.loop, &link->ticker);
+        if (!mw_list_empty(&link->busy_rails) &&
+            (moved || mw_now() - link->moved_at < link->rails->spin || !doze(link)))
+            rails_link_wake(link);
+    }
+    pthread_mutex_unlock(&link->lane.lock);
+}
+
+static void on_tick(mw_ticker *ticker, int64_t now)
+{
+    (void)now;
+    rails_link *link = mw_container_of(ticker, rails_link, ticker);
+    if (pthread_mutex_trylock(&link->lane.lock) != 0)
+        return;
+    if (is_busy(link)) {
+        rails_link_wake(link);
+    } else {
+        mw_ticker_stop(ticker);
+        rails_jobs_trim(link);
+        if (link->rails->rail_count > link->rails->most_rails)
+            mw_loop_post(link->rails->loops[0], &link->rails->trimming);
+    }
+    pthread_mutex_unlock(&link->lane.lock);
+}
+
+void rails_drive(void *handle, mw_traffic traffic, const mw_waiter *waiter)
+{
+    (void)traffic;
+    mw_lanes_drive(handle, MW_TRAFFIC_SMALL, waiter); /* which names the one lane */
+}
+
+int64_t rails_last_progress(void *handle)
+{
+    rails_link *link = handle;
+    return MW_MIN(mw_lanes_last_progress(link), link->unanswered_since);
+}
+
+/* ---- All links ------------------------------------------------------------------------------ */
+
+void rails_wake_links(rails_transport *rails)
+{
+    pthread_mutex_lock(&rails->members_lock);
+    mw_list_for_each (node, &rails->links)
+        rails_link_wake(mw_container_of(node, rails_link, node));
+    pthread_mutex_unlock(&rails->members_lock);
+}
+
+static int by_last_use(const void *a, const void *b)
+{
+    int64_t first = (*(rails_link *const *)a)->last_use;
+    int64_t second = (*(rails_link *const *)b)->last_use;
+    return (first > second) - (first < second);
+}
+
+/* Closes the rails of idle links, longest idle first. Those with work are never robbed, which
+ * would only have them make theirs again. */
+void rails_trim(mw_task *task)
+{
+    rails_transport *rails = mw_container_of(task, rails_transport, trimming);
+    pthread_mutex_lock(&rails->members_lock);
+    size_t count = 0;
+    mw_list_for_each (node, &rails->links)
+        count++;
+    rails_link **links = calloc(count + 1, sizeof(rails_link *));
+    count = 0;
+    for (mw_list *node = rails->links.next; links && node != &rails->links; node = node->next) {
+        rails_link *link = links[count++] = mw_container_of(node, rails_link, node);
+        link->last_use = link->lane.last_progress;
+    }
+    if (links)
+        qsort(links, count, sizeof(rails_link *), by_last_use);
+    for (size_t i = 0; i < count && rails->rail_count > rails->most_rails; i++) {
+        rails_link_enter(links[i]);
+        if (links[i]->lane.open && !links[i]->gave_up && !is_busy(links[i]))
+            rails_rails_shed(links[i]);
+        rails_link_leave(links[i]);
+    }
+    pthread_mutex_unlock(&rails->members_lock);
+    free(links);
+}
+
+/* ---- Connecting ----------------------------------------------------------------------------- */
+
+bool rails_link_meet(rails_link *link, rails_far_nic *nics, unsigned count)
+{
+    if (!link->matrix) {
+        link->matrix = calloc((size_t)link->rails->nic_count * count, sizeof(rails_rail *));
+        link->their_count = link->matrix ? count : 0;
+    }
+    if (count != link->their_count) {
+        free(nics);
+        rails_link_give_up(link, MW_ERR_UNREACHABLE,
+                           link->matrix ? "its NICs have changed" : "out of memory for its NICs");
+        return false;
+    }
+    free(link->theirs);
+    link->theirs = nics;
+    rails_rails_follow_nics(link);
+    return true;
+}
+
+void rails_connect(void *handle)
+{
+    rails_link *link = handle;
+    rails_link_enter(link);
+    link->lane.open = link->connecting = true;
+    link->starved_since = mw_now();
+    link->queues = link->rails->queues;
+    link->state_changes = atomic_load(&link->rails->state_changes);
+    rails_copy_states(link->rails, link->ours);
+    link->dialect->connect(link);
+    rails_link_leave(link);
+}
+
+void rails_adopt(void *handle, uint32_t stream, int fd)
+{
+    (void)stream;
+    rails_link *link = handle;
+    rails_link_enter(link);
+    mw_status status = rails_line_open(&link->line, fd);
+    if (status != MW_OK)
+        rails_link_give_up(link, status, mw_last_error());
+    rails_link_leave(link);
+}
+
+void rails_reset(void *handle)
+{
+    rails_link *link = handle;
+    rails_link_enter(link);
+    rails_rails_free(link);
+    rails_jobs_give_back(link);
+    rails_keys_free(link);
+    link->dialect->reset(link);
+    free(link->matrix);
+    free(link->theirs);
+    link->matrix = NULL;
+    link->theirs = NULL;
+    link->their_count = link->plan_count = 0;
+    link->dialect = &rails_native;
+    link->lane.open = link->connecting = link->gave_up = false;
+    link->unanswered_since = MW_NEVER;
+    link->cause[0] = '\0';
+    rails_link_leave(link);
+}
+
+mw_status rails_link_create(void *transport, mw_route *route, void **created)
+{
+    rails_transport *rails = transport;
+    rails_link *link = calloc(1, sizeof *link);
+    if (!link)
+        return mw_fail_no_memory("a link");
+    link->set = (mw_lanes){take_turn, hand_over, rails->host, route, rails->spin};
+    mw_lanes_add(&link->set, &link->lane, rails_next_loop(rails));
+    link->rails = rails;
+    link->dialect = &rails_native;
+    link->line = (rails_line){{rails_native_on_line, .fd = -1}, link->lane.loop};
+    link->unanswered_since = MW_NEVER;
+    link->bias = (unsigned)mw_random_id();
+    link->width = 1;
+    pthread_cond_init(&link->fitted, NULL);
+    mw_task_init(&link->task, on_task);
+    mw_ticker_init(&link->ticker, on_tick);
+    mw_list *lists[] = {&link->all_rails,  &link->busy_rails, &link->waiting[0],
+                        &link->waiting[1], &link->asking,     &link->spare_jobs};
+    for (size_t i = 0; i < MW_COUNT_OF(lists); i++)
+        mw_list_init(lists[i]);
+    pthread_mutex_lock(&rails->members_lock);
+    mw_list_append(&rails->links, &link->node);
+    pthread_mutex_unlock(&rails->members_lock);
+    *created = link;
+    return MW_OK;
+}
+
+static void stop_ticking(void *link)
+{
+    mw_ticker_stop(&((rails_link *)link)->ticker);
+}
+
+void rails_link_destroy(void *handle)
+{
+    rails_link *link = handle;
+    rails_transport *rails = link->rails;
+    pthread_mutex_lock(&rails->members_lock);
+    mw_list_remove(&link->node);
+    pthread_mutex_unlock(&rails->members_lock);
+    rails_link_enter(link);
+    while (link->fittings > 0)
+        pthread_cond_wait(&link->fitted, &link->lane.lock);
+    pthread_mutex_unlock(&link->lane.lock);
+    for (unsigned i = 0; i < rails->thread_count; i++)
+        mw_loop_call(rails->loops[i], NULL, NULL); /* any may be passing on a wake-up */
+    mw_loop_call(link->lane.loop, stop_ticking, link);
+    mw_lanes_destroy(&link->set);
+    rails_jobs_trim(link);
+    pthread_cond_destroy(&link->fitted);
+    free(link);
+}

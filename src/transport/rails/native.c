@@ -1,0 +1,153 @@
+/* The initiator's side of the stream to one of our own peers. */
+#include "base/error.h"
+#include "transport/rails/link.h"
+
+#include <stdlib.h>
+
+static void dial(rails_link *link)
+{
+    link->set.host->dial(link->set.route, 0);
+}
+
+static rails_note note_about(const rails_rail *rail)
+{
+    return (rails_note){rail->serial, rail->ours, rail->theirs, rail->queues,
+                        rail->addresses.theirs};
+}
+
+static void offer(rails_link *link, rails_rail *rail, const mw_card *ours)
+{
+    rails_note note = note_about(rail);
+    note.card = (rails_reader){ours->bytes, ours->size};
+    rails_line_send_note(&link->line, RAILS_CONNECT, &note);
+}
+
+static void retire(rails_link *link, rails_rail *rail)
+{
+    rails_note note = note_about(rail);
+    rails_line_send_note(&link->line, RAILS_RETIRE, &note);
+}
+
+static void ask(rails_link *link, rails_job *job)
+{
+    const mw_slice *slice = job->slice;
+    rails_writer *out = rails_line_begin(&link->line, RAILS_ASK);
+    rails_put32(out, slice->op);
+    rails_put32(out, slice->count);
+    for (uint32_t i = 0; i < slice->count; i++) {
+        mw_entry lacking = rails_keys_lacking(link, slice->op, slice->spans[i]);
+        rails_put64(out, lacking.remote);
+        rails_put64(out, lacking.length);
+    }
+    rails_line_send(&link->line);
+}
+
+static void hang_up(rails_link *link)
+{
+    rails_line_close(&link->line);
+}
+
+const rails_dialect rails_native = {dial, offer, retire, ask, hang_up};
+
+/* ---- What it says --------------------------------------------------------------------------- */
+
+static mw_status hear_nics(rails_link *link, rails_reader *in)
+{
+    uint32_t count = rails_get32(in);
+    if (count == 0 || count > MW_MAX_NICS)
+        return MW_ERR_PROTOCOL;
+    rails_far_nic *nics = calloc(count, sizeof *nics);
+    if (!nics)
+        return MW_ERR_NO_MEMORY;
+    for (uint32_t i = 0; i < count; i++)
+        rails_get_nic(in, &nics[i]);
+    rails_grant beacon;
+    rails_get_grant(in, count, &beacon);
+    if (in->malformed || beacon.reach.allowed != rails_first(count)) {
+        free(nics);
+        return MW_ERR_PROTOCOL;
+    }
+    if (rails_link_meet(link, nics, count) && !link->beacon)
+        link->beacon = rails_far_window_create(link, &beacon);
+    return link->beacon ? MW_OK : MW_ERR_NO_MEMORY;
+}
+
+static void hear_note(rails_link *link, rails_verb verb, rails_reader *in)
+{
+    rails_note note;
+    rails_get_note(in, &note);
+    rails_rail *rail = in->malformed ? NULL : rails_rail_named(link, &note);
+    if (!rail || rail->state != (verb == RAILS_RETIRED ? RAIL_RETIRING : RAIL_OFFERED))
+        return;
+    if (verb == RAILS_RETIRED) {
+        rails_rail_retired(link, rail);
+    } else if (note.status == MW_OK && note.card.left > 0) {
+        rails_rail_accepted(link, rail, note.card);
+    } else {
+        char cause[128];
+        mw_copy_printable(cause, note.card.at, MW_MIN(note.card.left, sizeof cause - 1));
+        rails_rail_break(link, rail, MW_FABRIC_BROKEN, cause);
+    }
+}
+
+static mw_status hear_keys(rails_link *link, rails_reader *in)
+{
+    rails_reader verdicts = rails_get_bytes(in);
+    rails_job *job = mw_list_empty(&link->asking) ? NULL : rails_job_at(link->asking.next);
+    if (!job || verdicts.left != job->slice->count)
+        return MW_ERR_PROTOCOL;
+    for (uint32_t i = 0; i < verdicts.left; i++) {
+        if (verdicts.at[i] != MW_OK)
+            rails_job_refuse(job, i,
+                             (int8_t)verdicts.at[i] == MW_ERR_READ_ONLY ? MW_ERR_READ_ONLY
+                                                                        : MW_ERR_REMOTE_RANGE);
+    }
+    rails_job_resume(link, job);
+    while (in->left > 0) {
+        rails_grant grant;
+        rails_get_grant(in, link->their_count, &grant);
+        if (!in->malformed && !rails_keys_add(link, &grant))
+            return MW_ERR_NO_MEMORY;
+    }
+    return MW_OK;
+}
+
+static mw_status hear(rails_link *link, uint32_t verb, rails_reader *in)
+{
+    mw_status status = MW_OK;
+    if (verb == RAILS_NICS) {
+        status = hear_nics(link, in);
+    } else if (verb == RAILS_CONNECTED || verb == RAILS_RETIRED) {
+        hear_note(link, verb, in);
+    } else if (verb == RAILS_KEYS) {
+        status = hear_keys(link, in);
+    } else if (verb == RAILS_FORGET) {
+        uint64_t start = rails_get64(in);
+        rails_keys_forget(link, start, rails_get64(in));
+    }
+    if (status == MW_ERR_NO_MEMORY)
+        return mw_fail_no_memory("its keys");
+    if (status != MW_OK || in->malformed)
+        return mw_fail(MW_ERR_PROTOCOL, "its message of type %u is malformed", verb);
+    return MW_OK;
+}
+
+void rails_native_on_line(mw_watch *watch, uint32_t events)
+{
+    (void)events;
+    rails_link *link = mw_container_of(watch, rails_link, line.watch);
+    rails_link_enter(link);
+    mw_status status = MW_OK;
+    while (status == MW_OK && rails_line_is_open(&link->line)) {
+        uint32_t verb = 0;
+        rails_reader in;
+        status = rails_line_receive(&link->line, &verb, &in);
+        if (status == MW_OK)
+            status = hear(link, verb, &in);
+    }
+    if (status < MW_OK) {
+        rails_link_give_up(link, status, mw_last_error());
+        rails_line_close(&link->line);
+    }
+    rails_link_leave(link);
+}

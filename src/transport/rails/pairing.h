@@ -1,0 +1,33 @@
+/* Which of our NICs should talk to which of a peer's, and by which addresses. Pure functions. */
+#ifndef MW_RAILS_PAIRING_H
+#define MW_RAILS_PAIRING_H
+
+#include "transport/rails/messages.h"
+
+enum { RAILS_MOST_PAIRS = 2 * MW_MAX_NICS };
+
+typedef struct rails_addresses {
+    mw_nic_address ours, theirs;
+} rails_addresses;
+
+/* Picks two addresses of one kind: in one subnet if possible, and each further `attempt` the next
+ * best. Gives 0 if there are none, 2 if the best share a subnet, and else 1. */
+unsigned rails_pick_addresses(const mw_nic_state *ours, const mw_nic_state *theirs,
+                              unsigned attempt, rails_addresses *picked);
+
+typedef struct rails_pairing {
+    /* How likely each of our NICs is to reach each of theirs; 0 if it cannot. */
+    uint8_t odds[MW_MAX_NICS][MW_MAX_NICS];
+    unsigned bias; /* breaks ties, so that a peer's NICs share its initiators */
+
+    unsigned count;
+    struct {
+        uint8_t ours, theirs;
+    } pairs[RAILS_MOST_PAIRS];
+} rails_pairing;
+
+/* Pairs the near NICs of both ends so that each has a partner. Far ones stand in only if no near
+ * ones can be paired: theirs first, and then ours. */
+void rails_pair(rails_pairing *pairing, rails_reach ours, rails_reach theirs);
+
+#endif

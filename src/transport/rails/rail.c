@@ -1,0 +1,346 @@
+/* A rail's life: being planned, made, probed, broken and retired.
+ *
+ * A broken rail's jobs go again only after both of its ends have been destroyed. Ours first, so
+ * that the NIC has let go of their buffers; then the peer's, so that no late packet lands. */
+#include "base/error.h"
+#include "transport/rails/fitting.h"
+#include "transport/rails/link.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Keys go stale when memory is unregistered in mid-transfer, which is no fault of the rail's. */
+enum { MOST_BAD_KEYS = 8 };
+
+#define FIRST_PAUSE (100 * MW_MILLISECOND)
+#define LONGEST_PAUSE (5 * MW_SECOND)
+#define FIRST_ALLOWANCE_IN_SLICES 8
+#define RATE_IF_UNKNOWN 12.5e9
+#define NEGLECT (100 * MW_MILLISECOND)
+
+static rails_rail *rail_at(mw_list *node)
+{
+    return mw_container_of(node, rails_rail, in_link);
+}
+
+static bool takes_up_nic(rail_state state)
+{
+    return state != RAIL_ABSENT && state != RAIL_RETIRING;
+}
+
+static void set_state(rails_link *link, rails_rail *rail, rail_state state)
+{
+    if (takes_up_nic(state) && !takes_up_nic(rail->state))
+        link->rails->rail_count++;
+    if (takes_up_nic(rail->state) && !takes_up_nic(state))
+        link->rails->rail_count--;
+    rail->state = state;
+    link->plan_count = 0;
+}
+
+rails_rail *rails_rail_named(const rails_link *link, const rails_note *note)
+{
+    if (note->initiators_nic >= link->rails->nic_count || note->targets_nic >= link->their_count)
+        return NULL;
+    rails_rail *rail = link->matrix[note->initiators_nic * link->their_count + note->targets_nic];
+    return rail && rail->serial == note->serial ? rail : NULL;
+}
+
+/* ---- Breaking ------------------------------------------------------------------------------- */
+
+static void destroy_our_end(rails_link *link, rails_rail *rail)
+{
+    if (rail->endpoint)
+        link->rails->fabric->destroy(rail->endpoint);
+    rail->endpoint = NULL;
+    mw_list_remove(&rail->in_busy);
+}
+
+static void withdraw(rails_link *link, rails_rail *rail)
+{
+    destroy_our_end(link, rail);
+    rail->heard_at = mw_now();
+    set_state(link, rail, RAIL_RETIRING);
+    link->dialect->retire(link, rail);
+}
+
+static void blame(rails_link *link, rails_rail *rail, const char *cause)
+{
+    snprintf(link->cause, sizeof link->cause, "from %.32s to its %.32s: %.80s",
+             link->rails->nics[rail->ours].port->name, link->theirs[rail->theirs].name, cause);
+    rails_log(link->rails, rail->state == RAIL_UP ? MW_LOG_WARNING : MW_LOG_INFO,
+              "lost the %s rail to peer %s %s", link->rails->name,
+              link->set.host->peer_name(link->set.route), link->cause);
+    rail->failed = true;
+    rail->retry_at = mw_now() + MW_MIN(FIRST_PAUSE << MW_MIN(rail->strikes, 8U), LONGEST_PAUSE);
+    rail->strikes++;
+}
+
+void rails_rail_break(rails_link *link, rails_rail *rail, mw_fabric_outcome outcome,
+                      const char *cause)
+{
+    if (outcome != MW_FABRIC_BAD_KEY || ++rail->bad_keys > MOST_BAD_KEYS)
+        blame(link, rail, cause);
+    withdraw(link, rail);
+}
+
+void rails_rail_retired(rails_link *link, rails_rail *rail)
+{
+    mw_list_for_each (node, &rail->jobs)
+        rails_job_recall(link, rail, rails_job_at(node));
+    rail->bytes_in_flight = 0;
+    set_state(link, rail, RAIL_ABSENT);
+}
+
+void rails_rails_shed(rails_link *link)
+{
+    mw_list_for_each (node, &link->all_rails) {
+        if (rail_at(node)->state == RAIL_UP)
+            withdraw(link, rail_at(node));
+    }
+}
+
+void rails_rails_free(rails_link *link)
+{
+    mw_list_for_each (node, &link->all_rails) {
+        destroy_our_end(link, rail_at(node));
+        rails_rail_retired(link, rail_at(node));
+        free(rail_at(node));
+    }
+    mw_list_init(&link->all_rails);
+}
+
+/* ---- Making --------------------------------------------------------------------------------- */
+
+void rails_rail_probed(rails_link *link, rails_rail *rail)
+{
+    const rails_transport *rails = link->rails;
+    if (rail->failed)
+        rails_log(rails, MW_LOG_INFO, "the rail from %s to peer %s is back",
+                  rails->nics[rail->ours].port->name, link->set.host->peer_name(link->set.route));
+    for (uint32_t queue = 0; queue < rail->queues; queue++)
+        rail->room[queue] = rail->depth;
+    uint64_t rate = link->ours[rail->ours].rate;
+    rail->ns_per_byte = (double)MW_SECOND / (rate > 0 ? (double)rate : RATE_IF_UNKNOWN);
+    rail->timed_bytes = rail->timed_ns = 0;
+    rail->allowance = (uint64_t)FIRST_ALLOWANCE_IN_SLICES * rails->slice_bytes;
+    rail->failed = false;
+    set_state(link, rail, RAIL_UP);
+}
+
+/* Joining says nothing of the network between, so only a read makes a rail fit for data. */
+static void probe(rails_link *link, rails_rail *rail)
+{
+    if (!link->beacon) {
+        rails_rail_probed(link, rail);
+        return;
+    }
+    set_state(link, rail, RAIL_PROBING);
+    rail->heard_at = mw_now();
+    mw_list_move(&link->busy_rails, &rail->in_busy);
+    mw_fabric_request read;
+    const char *failure =
+        rails_chain_peek(link, rail, link->beacon, link->beacon->range.start, &read)
+            ? link->rails->fabric->post(rail->endpoint, 0, &read, 1, NULL)
+            : mw_last_error();
+    if (failure)
+        rails_rail_break(link, rail, MW_FABRIC_BROKEN, failure);
+}
+
+static void take_fitting(rails_link *link, rails_rail *rail, rails_fitting *fitting)
+{
+    if (fitting->status != MW_OK) {
+        rails_rail_break(link, rail, MW_FABRIC_BROKEN, fitting->cause);
+        return;
+    }
+    rail->endpoint = fitting->endpoint;
+    fitting->endpoint = NULL;
+    if (rail->state == RAIL_JOINING) {
+        probe(link, rail);
+        return;
+    }
+    set_state(link, rail, RAIL_OFFERED);
+    link->dialect->offer(link, rail, &fitting->ours);
+}
+
+static void on_fitted(rails_fitting *fitting)
+{
+    rails_link *link = fitting->owner;
+    rails_link_enter(link);
+    rails_rail *rail = rails_rail_named(link, &fitting->note);
+    if (rail && (rail->state == RAIL_CREATING || rail->state == RAIL_JOINING))
+        take_fitting(link, rail, fitting);
+    link->fittings--;
+    pthread_cond_signal(&link->fitted);
+    rails_link_leave(link);
+}
+
+static void start_fitting(rails_link *link, rails_rail *rail, rail_state state, rails_reader card)
+{
+    rails_transport *rails = link->rails;
+    rails_fitting order = {.rails = rails,
+                           .nic = rail->ours,
+                           .config = {rail->addresses.ours, rail->queues, rail->depth, link,
+                                      link->dialect->is_mooncake},
+                           .endpoint = rail->endpoint,
+                           .owner = link,
+                           .note = {rail->serial, rail->ours, rail->theirs},
+                           .done = on_fitted};
+    rails_copy_card(&order.theirs, card);
+    set_state(link, rail, state);
+    if (rails_fit_later(&order) != MW_OK) {
+        rails_rail_break(link, rail, MW_FABRIC_BROKEN, mw_last_error());
+        return;
+    }
+    rail->endpoint = NULL;
+    link->fittings++;
+}
+
+void rails_rail_accepted(rails_link *link, rails_rail *rail, rails_reader card)
+{
+    start_fitting(link, rail, RAIL_JOINING, card);
+}
+
+static void start_rail(rails_link *link, rails_rail *rail)
+{
+    rails_transport *rails = link->rails;
+    if (!rails_pick_addresses(&link->ours[rail->ours], &link->theirs[rail->theirs].state,
+                              rail->strikes, &rail->addresses))
+        return;
+    rail->serial = ++link->last_serial;
+    rail->queues = link->queues;
+    rail->depth = MW_MIN(rails->queue_depth, rails->nics[rail->ours].port->max_depth);
+    start_fitting(link, rail, RAIL_CREATING, (rails_reader){0});
+    if (rails->rail_count > rails->most_rails)
+        mw_loop_post(rails->loops[0], &rails->trimming);
+}
+
+/* ---- Planning ------------------------------------------------------------------------------- */
+
+static rails_rail *rail_between(rails_link *link, unsigned ours, unsigned theirs)
+{
+    rails_rail **place = &link->matrix[ours * link->their_count + theirs];
+    if (*place)
+        return *place;
+    rails_rail *rail = *place = calloc(1, sizeof *rail);
+    if (!rail)
+        return NULL;
+    rail->ours = ours;
+    rail->theirs = theirs;
+    mw_list_init(&rail->in_busy);
+    mw_list_init(&rail->jobs);
+    mw_list_append(&link->all_rails, &rail->in_link);
+    return rail;
+}
+
+/* Where rails are separate networks, like is wired to like: subnets tell that best, then names. */
+static uint8_t odds_between(const rails_link *link, unsigned ours, unsigned theirs)
+{
+    const rails_rail *rail = link->matrix[ours * link->their_count + theirs];
+    rails_addresses addresses;
+    unsigned kinship =
+        rails_pick_addresses(&link->ours[ours], &link->theirs[theirs].state, 0, &addresses);
+    if (kinship == 0 || (rail && rail->failed))
+        return 0;
+    bool namesakes = strcmp(link->rails->nics[ours].port->name, link->theirs[theirs].name) == 0;
+    return (uint8_t)(4 * kinship + 2U * namesakes + (rail && rail->state != RAIL_ABSENT));
+}
+
+static void make_plan(rails_link *link, rails_plan *plan)
+{
+    rails_pairing pairing = {.bias = link->bias};
+    rails_for_each_bit (ours, plan->ours.allowed) {
+        rails_for_each_bit (theirs, plan->theirs.allowed)
+            pairing.odds[ours][theirs] = odds_between(link, ours, theirs);
+    }
+    rails_pair(&pairing, plan->ours, plan->theirs);
+    for (unsigned i = 0; i < pairing.count; i++) {
+        rails_rail *rail = rail_between(link, pairing.pairs[i].ours, pairing.pairs[i].theirs);
+        if (!rail) {
+            rails_link_give_up(link, MW_ERR_NO_MEMORY, "out of memory for a rail");
+            return;
+        }
+        if (rail->state == RAIL_ABSENT)
+            start_rail(link, rail);
+        if (rail->state == RAIL_UP)
+            plan->rails[plan->count++] = rail;
+    }
+    plan->hopeful = pairing.count > 0;
+    /* Until the right rails are up, any will do. */
+    mw_list_for_each (node, &link->all_rails) {
+        rails_rail *rail = rail_at(node);
+        if (plan->count == 0 && rail->state == RAIL_UP && pairing.odds[rail->ours][rail->theirs])
+            plan->rails[plan->count++] = rail;
+    }
+}
+
+const rails_plan *rails_plan_for(rails_link *link, rails_reach ours, rails_reach theirs)
+{
+    for (unsigned i = 0; i < MW_MIN(link->plan_count, (unsigned)RAILS_PLANS); i++) {
+        const rails_plan *plan = &link->plans[i];
+        if (plan->ours.near == ours.near && plan->ours.allowed == ours.allowed &&
+            plan->theirs.near == theirs.near && plan->theirs.allowed == theirs.allowed)
+            return plan;
+    }
+    rails_plan plan = {.ours = ours, .theirs = theirs};
+    make_plan(link, &plan); /* which may void the others */
+    rails_plan *kept = &link->plans[link->plan_count++ % RAILS_PLANS];
+    *kept = plan;
+    return kept;
+}
+
+/* ---- Upkeep --------------------------------------------------------------------------------- */
+
+static bool has_address(const mw_nic_state *nic, const mw_nic_address *address)
+{
+    for (uint32_t i = 0; i < nic->address_count; i++) {
+        if (memcmp(nic->addresses[i].bytes, address->bytes, sizeof address->bytes) == 0)
+            return true;
+    }
+    return false;
+}
+
+void rails_rails_follow_nics(rails_link *link)
+{
+    link->plan_count = 0;
+    mw_list_for_each (node, &link->all_rails) {
+        rails_rail *rail = rail_at(node);
+        bool ours = has_address(&link->ours[rail->ours], &rail->addresses.ours);
+        bool theirs = has_address(&link->theirs[rail->theirs].state, &rail->addresses.theirs);
+        if (!takes_up_nic(rail->state))
+            rail->retry_at = 0;
+        else if (!ours || !theirs)
+            rails_rail_break(link, rail, MW_FABRIC_BROKEN,
+                             ours ? "its port went down" : "our port went down");
+    }
+}
+
+/* A rail that was slow gets no work, and so no chance to show that it has recovered. */
+static void give_benefit_of_doubt(const rails_link *link, rails_rail *rail, int64_t now)
+{
+    if (now - rail->heard_at < NEGLECT || link->bulk_bytes_held == 0 || rail->timed_ns == 0)
+        return;
+    rail->ns_per_byte /= 2;
+    rail->timed_bytes = 1;
+    rail->timed_ns = rail->ns_per_byte;
+    rail->heard_at = now;
+}
+
+void rails_rails_tend(rails_link *link, int64_t now)
+{
+    int64_t unanswered_since =
+        mw_list_empty(&link->asking) ? MW_NEVER : rails_job_at(link->asking.next)->asked_at;
+    mw_list_for_each (node, &link->all_rails) {
+        rails_rail *rail = rail_at(node);
+        bool busy = mw_list_linked(&rail->in_busy);
+        if (busy && now - rail->heard_at > link->rails->rail_timeout)
+            rails_rail_break(link, rail, MW_FABRIC_BROKEN, "silent for MOONWIRE_RAIL_TIMEOUT");
+        else if (rail->state == RAIL_ABSENT && rail->failed && now >= rail->retry_at)
+            start_rail(link, rail);
+        else if (rail->state == RAIL_UP && !busy)
+            give_benefit_of_doubt(link, rail, now);
+        else if (rail->state == RAIL_RETIRING && !mw_list_empty(&rail->jobs))
+            unanswered_since = MW_MIN(unanswered_since, rail->heard_at);
+    }
+    link->unanswered_since = unanswered_since;
+}

@@ -1,0 +1,146 @@
+/* The transport that RDMA and UB share: a scheduler over the NICs of a fabric.
+ *
+ * A rail is an endpoint between one of our NICs and one of a peer's. Initiators make rails and
+ * fetch keys as they need them, over a stream; the target's processor takes no part in a transfer.
+ *
+ * Locks, outermost first: `members_lock`; a link's or a visitor's; `windows_lock`; `state_lock`. */
+#ifndef MW_RAILS_RAILS_H
+#define MW_RAILS_RAILS_H
+
+#include "base/log.h"
+#include "base/loop.h"
+#include "base/region_tree.h"
+#include "base/striped_lock.h"
+#include "transport/rails/messages.h"
+
+#include <stdatomic.h>
+
+enum { RAILS_MOST_THREADS = 16 };
+
+typedef struct rails_transport rails_transport;
+
+typedef struct rails_nic {
+    rails_transport *rails;
+    mw_nic *port;
+    mw_loop *loop; /* which has the two watches */
+    mw_watch events, wakeups;
+    _Atomic uint64_t bytes_posted, bytes_settled, bytes_moved;
+    _Atomic uint64_t rate; /* the latest that was measured, in bytes a second */
+} rails_nic;
+
+/* A registered range, or as much of one as every NIC can take in one piece. */
+typedef struct rails_window {
+    mw_registration range;
+    rails_transport *rails;
+    struct rails_window *next; /* piece */
+    bool open;
+    char location[MW_LABEL_SIZE];
+    rails_reach reach;
+    rails_writer cards;
+    mw_nic_region regions[];
+} rails_window;
+
+struct rails_transport {
+    const mw_transport_host *host;
+    mw_core *core;
+    const char *name;
+    const mw_fabric_ops *fabric;
+    mw_fabric_host fabric_host;
+
+    mw_log_level log_level;
+    uint32_t slice_bytes, queue_depth, queues;
+    int64_t spin, rail_timeout, patience;
+    uint64_t most_rails;
+
+    unsigned nic_count, thread_count;
+    rails_nic nics[MW_MAX_NICS];
+    mw_loop *loops[RAILS_MOST_THREADS];
+    atomic_uint threads_dealt;
+    /* Peers read the beacon to try a rail. Such reads of ours land in the scratch. */
+    rails_window *beacon, *scratch;
+
+    pthread_mutex_t state_lock;
+    rails_topology topology;
+    mw_nic_state states[MW_MAX_NICS];
+    atomic_uint state_changes;
+
+    mw_striped_lock windows_lock;
+    mw_region_tree windows;
+    _Atomic uint64_t last_serial;
+
+    pthread_mutex_t members_lock;
+    mw_list links, visitors;
+    _Atomic uint64_t rail_count; /* that links have made */
+    mw_task trimming;
+
+    struct {
+        pthread_mutex_t lock;
+        mw_list rails; /* that its nodes have asked for, oldest first */
+        uint64_t count;
+    } mooncake;
+};
+
+#define rails_log(rails, ...) mw_log((rails)->log_level, __VA_ARGS__)
+
+static inline mw_loop *rails_next_loop(rails_transport *rails)
+{
+    return rails->loops[atomic_fetch_add(&rails->threads_dealt, 1) % rails->thread_count];
+}
+
+/* rails.c */
+mw_status rails_open(const char *name, const mw_fabric_ops *fabric, const mw_transport_host *host,
+                     mw_core *core, void **transport);
+void rails_close(void *transport);
+void rails_copy_states(rails_transport *rails, mw_nic_state *states);
+mw_status rails_set_matrix(void *transport, const char *json);
+json_t *rails_matrix(rails_transport *rails);
+char *rails_describe(void *transport);
+
+/* windows.c */
+mw_status rails_add_memory(void *transport, const mw_memory *memory, void **key);
+void rails_open_memory(void *key);
+mw_status rails_drain(void *transport, void *key, int64_t deadline);
+void rails_remove_memory(void *transport, void *key);
+mw_status rails_fence(void *transport, int64_t deadline);
+rails_grant rails_grant_of(const rails_window *window);
+
+/* visitor.c */
+mw_status rails_accept(void *transport, mw_visit *visit, void **served, uint32_t stream, int fd);
+void rails_retire(void *served);
+void rails_tell_visitors_of_nics(rails_transport *rails);
+void rails_have_visitors_forget(rails_transport *rails, uint64_t start, uint64_t end);
+void rails_dismiss_visitors(rails_transport *rails);
+
+/* link.c */
+mw_status rails_link_create(void *transport, mw_route *route, void **created);
+void rails_link_destroy(void *handle);
+void rails_connect(void *handle);
+void rails_adopt(void *handle, uint32_t stream, int fd);
+void rails_drive(void *handle, mw_traffic traffic, const mw_waiter *waiter);
+void rails_reset(void *handle);
+int64_t rails_last_progress(void *handle);
+void rails_link_wake(void *handle);
+void rails_wake_links(rails_transport *rails);
+void rails_trim(mw_task *task);
+
+/* A fabric's module, loaded once. */
+typedef struct rails_module {
+    const char *name;
+    _Atomic(const mw_fabric_ops *) fabric;
+    char obstacle[512];
+} rails_module;
+
+/* Loads it if need be. NULL if it works and has a NIC. */
+const char *rails_module_obstacle(rails_module *module);
+
+/* All of a fabric's mw_transport_ops but its name, rank, `obstacle`, `open` and `close`. */
+#define RAILS_OPS                                                                                  \
+    .size = sizeof(mw_transport_ops), .version = MW_TRANSPORT_VERSION, .uses_nics = true,          \
+    .add_memory = rails_add_memory, .open_memory = rails_open_memory, .drain = rails_drain,        \
+    .remove_memory = rails_remove_memory, .fence = rails_fence, .link_create = rails_link_create,  \
+    .link_destroy = rails_link_destroy, .connect = rails_connect, .adopt = rails_adopt,            \
+    .drive = rails_drive, .reset = rails_reset, .last_progress = rails_last_progress,              \
+    .accept = rails_accept, .retire = rails_retire, .set_matrix = rails_set_matrix,                \
+    .describe = rails_describe
+
+#endif

@@ -1,0 +1,3 @@
+moonwire_builtin(transport rdma)
+set(kind fabric)
+add_subdirectory(verbs)

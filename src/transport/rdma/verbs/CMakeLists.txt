@@ -1,0 +1,1 @@
+moonwire_module(rdma NEEDS libibverbs>=1.12)

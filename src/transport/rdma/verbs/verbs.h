@@ -1,0 +1,72 @@
+/* The RDMA fabric, on libibverbs. */
+#ifndef MW_VERBS_VERBS_H
+#define MW_VERBS_VERBS_H
+
+#include "base/common.h"
+#include "transport/rdma/verbs/gids.h"
+
+#include <errno.h>
+#include <infiniband/verbs.h>
+
+typedef struct verbs_nic {
+    mw_nic base;
+    struct ibv_context *context;
+    struct ibv_pd *domain;
+    struct ibv_comp_channel *channel;
+    struct ibv_device_attr limits;
+    uint8_t port;
+} verbs_nic;
+
+static inline verbs_nic *verbs_nic_of(mw_nic *nic)
+{
+    return (verbs_nic *)nic;
+}
+
+static inline int64_t verbs_setting(const verbs_nic *nic, const char *name)
+{
+    return nic->base.host->number_setting(nic->base.host->core, name);
+}
+
+/* `return verbs_fail(nic, MW_ERR_..., "why");` */
+#define verbs_fail(nic, status, ...) ((nic)->base.host->explain(__VA_ARGS__), (status))
+
+/* For a call that has set errno. */
+#define verbs_fail_in(nic, call)                                                                   \
+    verbs_fail(nic, MW_ERR_SYSTEM, "%s failed: %s", call, verbs_errno())
+
+static inline const char *verbs_errno(void)
+{
+    static _Thread_local char text[96];
+    return strerror_r(errno, text, sizeof text);
+}
+
+/* nic.c */
+const char *verbs_obstacle(void);
+size_t verbs_list(const mw_fabric_host *host, char names[MW_MAX_NICS][MW_NIC_NAME_SIZE]);
+mw_status verbs_open(const mw_fabric_host *host, const char *name, mw_nic **opened);
+void verbs_close(mw_nic *base);
+bool verbs_take_events(mw_nic *base);
+size_t verbs_take_wakeups(mw_nic *base, void **owners, size_t most);
+
+/* port.c */
+void verbs_query(mw_nic *base, mw_nic_state *state);
+/* The index that an address has now, or -1. */
+int verbs_gid_index(const verbs_nic *nic, const mw_nic_address *address);
+
+/* regions.c */
+mw_status verbs_add_region(mw_nic *base, const mw_memory *memory, uint64_t start, uint64_t length,
+                           mw_nic_region *region, mw_card *card);
+bool verbs_remove_region(void *handle);
+mw_status verbs_import_key(mw_nic *base, const uint8_t *card, size_t size, uint64_t *key);
+
+/* endpoint.c */
+mw_status verbs_create(mw_nic *base, const mw_endpoint_config *config, void **created,
+                       mw_card *ours);
+mw_status verbs_join(void *handle, const mw_card *card);
+void verbs_destroy(void *handle);
+const char *verbs_post(void *handle, uint32_t queue, const mw_fabric_request *requests,
+                       uint32_t count, void *tag);
+uint32_t verbs_poll(void *handle, mw_fabric_completion *completions, uint32_t most);
+bool verbs_arm(void *handle);
+
+#endif
