@@ -9,3 +9,11 @@ target_include_directories(moonwire_command SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS
 target_link_libraries(moonwire_command PRIVATE moonwire moonwire_workload PkgConfig::JANSSON
                                                Threads::Threads)
 set_target_properties(moonwire_command PROPERTIES OUTPUT_NAME moonwire)
+
+# Mooncake's programs, as other names for `moonwire bench`.
+set(moonwire_aliases transfer_engine_bench)
+set(moonwire_aliases ${moonwire_aliases} PARENT_SCOPE)
+foreach(alias ${moonwire_aliases})
+  add_custom_command(TARGET moonwire_command POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink
+                     moonwire ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${alias})
+endforeach()

@@ -72,20 +72,25 @@ static const struct {
     {"help", command_help},
 };
 
+static int conclude(int status)
+{
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return status;
+    report_error("cannot write the output: %s", strerror(errno));
+    return EXIT_FAILURE;
+}
+
 int main(int argc, char **argv)
 {
+    if (argc > 0 && strcmp(basename(argv[0]), "transfer_engine_bench") == 0)
+        return conclude(command_bench(argc - 1, argv + 1));
     if (argc < 2) {
         report_error("no command given; try `moonwire --help`");
         return EXIT_USAGE;
     }
     for (size_t i = 0; i < sizeof commands / sizeof commands[0]; i++) {
-        if (strcmp(argv[1], commands[i].name) != 0)
-            continue;
-        int status = commands[i].run(argc - 2, argv + 2);
-        if (fflush(stdout) == 0 && !ferror(stdout))
-            return status;
-        report_error("cannot write the output: %s", strerror(errno));
-        return EXIT_FAILURE;
+        if (strcmp(argv[1], commands[i].name) == 0)
+            return conclude(commands[i].run(argc - 2, argv + 2));
     }
     report_error("unknown command \"%s\"; try `moonwire --help`", argv[1]);
     return EXIT_USAGE;

@@ -5,39 +5,59 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static bool is_available(const char *protocol)
+/* A list to release, or NULL. */
+static json_t *transports_of(const te_adapter *adapter)
 {
     char *text = NULL;
-    json_t *description = mw_describe(&text) == MW_OK ? json_loads(text, 0, NULL) : NULL;
+    json_t *description =
+        mw_engine_describe(adapter->engine, &text) == MW_OK ? json_loads(text, 0, NULL) : NULL;
+    json_t *transports = json_incref(json_object_get(description, "transports"));
     mw_free(text);
-    const json_t *transports = json_object_get(description, "transports");
-    bool available = false;
+    json_decref(description);
+    return transports;
+}
+
+static const json_t *find_transport(const json_t *transports, const char *name)
+{
     for (size_t i = 0; i < json_array_size(transports); i++) {
         const json_t *each = json_array_get(transports, i);
-        if (strcmp(json_string_value(json_object_get(each, "name")), protocol) == 0)
-            available = json_is_true(json_object_get(each, "available"));
+        if (strcmp(json_string_value(json_object_get(each, "name")), name) == 0)
+            return each;
     }
-    json_decref(description);
-    return available;
+    return NULL;
 }
 
 transport_t installTransport(transfer_engine_t engine, const char *proto, void **args)
 {
-    (void)args;
     if (!proto)
         return mw_fail(NULL, "installTransport has no protocol");
     te_adapter *adapter = te_enter(engine);
     if (!adapter)
         return NULL;
-    te_leave(adapter, 0);
-    if (!is_available(proto)) {
+    json_t *transports = transports_of(adapter);
+    const json_t *transport = find_transport(transports, proto);
+    te_code code = TE_OK;
+    if (!transport) {
         char warning[160];
         snprintf(warning, sizeof warning,
-                 "protocol \"%.32s\" is not available, so transfers use shared memory or TCP",
-                 proto);
+                 "protocol \"%.32s\" is not available, so transfers use another", proto);
         mw_log_line(MW_LOG_WARNING, warning);
+    } else if (json_object_get(transport, "details") && args && args[0]) {
+        code = te_report(mw_engine_set_matrix(adapter->engine, args[0]));
     }
-    return engine; /* no call takes a transport_t, so it need only differ from NULL */
+    json_decref(transports);
+    te_leave(adapter, 0);
+    return code == TE_OK ? engine : NULL; /* no call takes one, so it need only differ from NULL */
+}
+
+static nic_load_stat_t load_of(const json_t *nic)
+{
+    nic_load_stat_t load = {
+        .inflight_bytes = (uint64_t)json_integer_value(json_object_get(nic, "bytes_in_flight")),
+        .ewma_bandwidth_bps = json_number_value(json_object_get(nic, "measured_bytes_per_s"))};
+    mw_copy_text(load.device_name, sizeof load.device_name,
+                 json_string_value(json_object_get(nic, "name")));
+    return load;
 }
 
 int getNicLoadStats(transfer_engine_t engine, nic_load_stat_t *stats, size_t *count)
@@ -45,7 +65,18 @@ int getNicLoadStats(transfer_engine_t engine, nic_load_stat_t *stats, size_t *co
     te_adapter *adapter = stats && count ? te_enter(engine) : NULL;
     if (!adapter)
         return -1;
-    *count = 0; /* Moonwire uses no RDMA card */
+    json_t *transports = transports_of(adapter);
+    size_t total = 0;
+    for (size_t i = 0; i < json_array_size(transports); i++) {
+        const json_t *details = json_object_get(json_array_get(transports, i), "details");
+        const json_t *nics = json_object_get(details, "nics");
+        for (size_t j = 0; j < json_array_size(nics); j++, total++) {
+            if (total < *count)
+                stats[total] = load_of(json_array_get(nics, j));
+        }
+    }
+    json_decref(transports);
+    *count = total;
     return te_leave(adapter, 0);
 }
 

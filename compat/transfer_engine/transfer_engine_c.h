@@ -78,7 +78,8 @@ void destroyTransferEngine(transfer_engine_t engine);
 /* Gives the "host:port" that peers open, with no brackets around an IPv6 address. */
 int getLocalIpAndPort(transfer_engine_t engine, char *buf_out, size_t buf_len);
 
-/* The engine has all its transports from the start, so this only warns of one that it lacks. */
+/* The engine has all its transports from the start, so this warns of one that it lacks. For
+ * one with NICs, `args[0]` may be a priority matrix, which applies to later registrations. */
 transport_t installTransport(transfer_engine_t engine, const char *proto, void **args);
 
 /* These have nothing to do. */
@@ -86,7 +87,7 @@ int uninstallTransport(transfer_engine_t engine, const char *proto);
 int discoverTopology(transfer_engine_t engine);
 void enableGracefulShutdown(transfer_engine_t engine);
 
-/* `*count` is the room in `stats`, and gets the number of RDMA cards in use. */
+/* `*count` is the room in `stats`, and gets the number of NICs in use. Rates are in bytes. */
 int getNicLoadStats(transfer_engine_t engine, nic_load_stat_t *stats, size_t *count);
 
 /* Lists the peers with their transports and traffic, as lines or as JSON, cut to fit. */

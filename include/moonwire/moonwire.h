@@ -94,7 +94,8 @@ typedef struct mw_engine_options {
     /* How peers are found: through a store, such as "etcd://host:2379", "redis://host" or
      * "http://host:8080/metadata". NULL means "P2PHANDSHAKE": by "host:port", with no server. */
     const char *metadata;
-    /* A transport to insist on, such as "tcp". NULL means "auto": the best that both ends have. */
+    /* A transport to insist on, such as "tcp", or several with commas. NULL means "auto": the best
+     * that both ends have. */
     const char *protocol;
     /* "name=value" strings ending with a NULL, which override the environment. May be NULL. */
     const char *const *settings;
@@ -388,7 +389,7 @@ typedef struct mw_counters {
     const char *peer;
     const char *transport;
     /* 0: our requests to the peer. 1: its requests to us, less those that it served itself from a
-     * mapping. */
+     * mapping or through a NIC. */
     int inbound;
     uint64_t bytes_read;
     uint64_t bytes_written;

@@ -28,7 +28,7 @@ class Counters(NamedTuple):
     peer: str
     transport: str
     inbound: bool
-    """Its requests to us, less those that it served itself from a mapping; or else ours to it."""
+    """Its requests to us, less those that it served itself directly; or else ours to it."""
     bytes_read: int
     bytes_written: int
     spans: int
@@ -161,6 +161,11 @@ class Engine:
     @property
     def closed(self) -> bool:
         return self._core.closed
+
+    def describe(self) -> dict[str, Any]:
+        """Its transports; for those with NICs, their state and load, and the matrix."""
+        description: dict[str, Any] = json.loads(_native.describe(self._core.handle))
+        return description
 
     def close(self) -> None:
         """Cancels its transfers and ends other threads' waits. Then nothing touches its regions."""

@@ -3,9 +3,12 @@
 
 FUNCTION(describe)
 {
-    (void)arguments;
+    mw_engine engine = 0;
+    if (!PyArg_ParseTuple(arguments, "|K", &engine))
+        return NULL;
     char *json = NULL;
-    mw_status status = mw_describe(&json);
+    mw_status status = MW_OK;
+    WITHOUT_GIL(status = engine ? mw_engine_describe(engine, &json) : mw_describe(&json));
     if (status != MW_OK)
         return raise_status(status);
     PyObject *text = PyUnicode_FromString(json);

@@ -44,6 +44,8 @@ typedef struct mw_settings {
     int64_t rdma_ack_timeout;
     int64_t rdma_relaxed_ordering;
     int64_t rdma_flush;
+    int64_t ub_eid_index;
+    int64_t ub_priority;
     int64_t metadata_timeout;
     int64_t record_lifetime;
     int64_t redis_database;
@@ -53,6 +55,7 @@ typedef struct mw_settings {
     char tcp_congestion[MW_SETTING_TEXT_SIZE];
     char nics[MW_SETTING_TEXT_SIZE];
     char nic_matrix[MW_SETTING_TEXT_SIZE];
+    char ub_transport[MW_SETTING_TEXT_SIZE];
     char module_folder[MW_SETTING_TEXT_SIZE];
     char advertise_host[MW_SETTING_TEXT_SIZE];
     char secret[MW_SETTING_TEXT_SIZE];

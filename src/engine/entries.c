@@ -241,24 +241,26 @@ bool mw_entries_need(const mw_entries *entries, const mw_region_tree *leaving,
     return false;
 }
 
-static inline void add_span(mw_cut *cut, uint32_t origin, mw_entry span)
+/* False if it needs a place of its own, and there is none. */
+static inline bool add_span(mw_cut *cut, uint32_t origin, mw_entry span, uint32_t max_spans)
 {
     mw_slice *slice = &cut->slice;
-    slice->bytes += span.length;
-    if (slice->count > 0 && cut->may_merge) {
-        mw_entry *last = &cut->spans[slice->count - 1];
-        if (last->remote + last->length == span.remote &&
-            (char *)last->local + last->length == span.local) {
-            last->length += span.length;
-            cut->merged = true;
-            return;
-        }
+    mw_entry *last = slice->count > 0 && cut->may_merge ? &cut->spans[slice->count - 1] : NULL;
+    if (last && last->remote + last->length == span.remote &&
+        (char *)last->local + last->length == span.local) {
+        last->length += span.length;
+        cut->merged = true;
+    } else if (slice->count < max_spans) {
+        cut->origins[slice->count] = origin;
+        cut->spans[slice->count++] = span;
+    } else {
+        return false;
     }
-    cut->origins[slice->count] = origin;
-    cut->spans[slice->count++] = span;
+    slice->bytes += span.length;
+    return true;
 }
 
-void mw_entries_cut(const mw_entries *entries, mw_cut *cut, mw_position limit, uint32_t max_entries,
+void mw_entries_cut(const mw_entries *entries, mw_cut *cut, mw_position limit, uint32_t max_spans,
                     uint64_t max_bytes)
 {
     cut->slice = (mw_slice){.op = entries->op, .spans = cut->spans, .verdicts = cut->verdicts};
@@ -271,12 +273,13 @@ void mw_entries_cut(const mw_entries *entries, mw_cut *cut, mw_position limit, u
         if (entry.length == 0 || entries->failures[at.entry] != MW_OK)
             continue;
         uint64_t room = max_bytes - cut->slice.bytes;
-        if (room == 0 || entries_taken++ == max_entries)
+        if (room == 0 || entries_taken++ == MW_SLICE_MAX_SPANS)
             break;
         uint64_t stop = at.entry == limit.entry ? limit.offset : entry.length;
         uint64_t length = MW_MIN(stop - at.offset, room);
-        add_span(cut, at.entry,
-                 (mw_entry){(char *)entry.local + at.offset, entry.remote + at.offset, length});
+        mw_entry span = {(char *)entry.local + at.offset, entry.remote + at.offset, length};
+        if (!add_span(cut, at.entry, span, max_spans))
+            break;
         at.offset += length;
         if (at.offset < entry.length)
             break;

@@ -62,10 +62,10 @@ mw_entry mw_entries_at(const mw_entries *entries, uint32_t index);
 /* Gives `status` to the entries from `first` up to `end` that have bytes and no failure yet. */
 void mw_entries_fail(mw_entries *entries, uint32_t first, uint32_t end, mw_status status);
 
-/* Fills the slice from `cut->begin` on, and sets `cut->end`. It stops at `limit`, at `max_bytes`
- * or after `max_entries`. Entries count even when they merge, which bounds the time under the
- * lock. Failed and empty entries are passed over. */
-void mw_entries_cut(const mw_entries *entries, mw_cut *cut, mw_position limit, uint32_t max_entries,
+/* Fills the slice from `cut->begin` on, and sets `cut->end`. It stops at `limit`, at `max_spans`,
+ * at `max_bytes`, or after MW_SLICE_MAX_SPANS entries, which bounds the time under the lock. Failed
+ * and empty entries are passed over. */
+void mw_entries_cut(const mw_entries *entries, mw_cut *cut, mw_position limit, uint32_t max_spans,
                     uint64_t max_bytes);
 
 /* One past the last entry of which the cut holds a part. */

@@ -118,13 +118,27 @@ mw_status mw_transport_open(mw_core *core, const mw_transport_ops *ops)
 
 static mw_status open_by_name(mw_core *core, const char *name)
 {
+    if (mw_transport_index(core, name) >= 0)
+        return MW_OK;
     for (const mw_transport_ops *const *ops = mw_builtin_transports; *ops; ops++) {
         if (strcmp((*ops)->name, name) == 0)
             return mw_transport_open(core, *ops);
     }
     return mw_fail(MW_ERR_UNSUPPORTED,
-                   "there is no transport \"%.32s\"; `moonwire --list-transports` shows them",
-                   name);
+                   "there is no transport \"%s\"; `moonwire --list-transports` shows them", name);
+}
+
+static mw_status open_each_named(mw_core *core, const char *list)
+{
+    for (;; list++) {
+        char name[33];
+        size_t length = strcspn(list, ",");
+        mw_copy_text(name, MW_MIN(length + 1, sizeof name), list);
+        mw_status status = open_by_name(core, name);
+        list += length;
+        if (status != MW_OK || !*list)
+            return status;
+    }
 }
 
 static bool serves_mooncake(const mw_transport_ops *ops, const char *protocol)
@@ -143,14 +157,14 @@ mw_status mw_transports_open(mw_core *core, const char *protocol, bool with_nics
     if (core->settings.force_tcp)
         protocol = "tcp";
     core->one_transport = strcmp(protocol, "auto") != 0;
-    mw_status named = core->one_transport ? open_by_name(core, protocol) : MW_OK;
+    mw_status named = core->one_transport ? open_each_named(core, protocol) : MW_OK;
     if (named != MW_OK)
         return named;
 
     for (const mw_transport_ops *const *ops = mw_builtin_transports; *ops; ops++) {
         /* Asking for TCP includes Mooncake's way of using it. */
-        if (core->one_transport &&
-            (strcmp((*ops)->name, protocol) == 0 || !serves_mooncake(*ops, protocol)))
+        bool included = serves_mooncake(*ops, "tcp") && mw_transport_index(core, "tcp") >= 0;
+        if (core->one_transport && (!included || mw_transport_index(core, (*ops)->name) >= 0))
             continue;
         if ((*ops)->uses_nics && !with_nics)
             continue;

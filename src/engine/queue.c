@@ -241,7 +241,6 @@ static mw_cut *cut_again(mw_batch *batch, uint32_t max_spans, uint64_t max_bytes
 
 static mw_cut *next_cut(mw_batch *batch, uint32_t max_spans, uint64_t max_bytes)
 {
-    max_spans = MW_MIN(max_spans, MW_SLICE_MAX_SPANS);
     mw_cut *cut = mw_list_empty(&batch->returned) ? cut_afresh(batch, max_spans, max_bytes)
                                                   : cut_again(batch, max_spans, max_bytes);
     if (!cut) {

@@ -37,12 +37,24 @@ class _Peers(dict[str, moonwire.Peer]):
         self._sweep_at = len(self) + _PEERS_BEFORE_SWEEP
 
 
+def topology(devices: str | None) -> dict[str, list[list[str]]]:
+    """For each location, the preferred NICs and the others."""
+    wanted = as_text(devices or "").replace(",", " ").split()
+    matrix: dict[str, list[list[str]]] = {}
+    for transport in moonwire.info()["transports"]:
+        for location, row in transport.get("details", {}).get("matrix", {}).items():
+            for names, more in zip(matrix.setdefault(location, [[], []]), row, strict=True):
+                names += [name for name in more if not wanted or name in wanted]
+    return matrix
+
+
 class Node:
-    def __init__(self, name: str, metadata: str, protocol: str) -> None:
+    def __init__(self, name: str, metadata: str, protocol: str, devices: str) -> None:
         self.engine = moonwire.Engine(
             as_text(name),
             metadata=as_text(metadata),
             protocol=as_text(protocol),
+            settings={"nics": as_text(devices)} if devices else None,
             mooncake_rules=True,
         )
         self.peers = _Peers(self.engine)

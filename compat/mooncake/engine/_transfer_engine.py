@@ -1,12 +1,13 @@
 """Mooncake's methods and return values. Failures are numbers there, so their causes are logged."""
 
 import ctypes
+import json
 import logging
 from collections.abc import Sequence
 from typing import TypeAlias
 
 import moonwire
-from mooncake.engine._node import Node
+from mooncake.engine._node import Node, topology
 from mooncake.engine._values import (
     InnerTransferEngine,
     TransferNotify,
@@ -51,7 +52,7 @@ class TransferEngine:
                 raise moonwire.InvalidArgumentError("the engine has been initialised already")
             if protocol == "xgmi":
                 raise moonwire.UnsupportedError('the protocol for AMD devices is "hip", not "xgmi"')
-            self._started = Node(local_hostname, metadata_server, protocol)
+            self._started = Node(local_hostname, metadata_server, protocol, device_name)
         except moonwire.Error as error:
             return _report(error)
         return 0
@@ -76,8 +77,7 @@ class TransferEngine:
             return _report(error)
 
     def get_local_topology(self, device_name: str | None = None) -> str:
-        """Maps locations to RDMA cards, of which Moonwire uses none."""
-        return "{}"
+        return json.dumps(topology(device_name))
 
     def warmup_efa_segment(self, segment_name: str) -> int:
         return 0

@@ -85,13 +85,21 @@ void rails_jobs_trim(rails_link *link)
 
 /* ---- Launching ------------------------------------------------------------------------------ */
 
-static rails_rail *first_to_finish(const rails_plan *plan, uint64_t bytes)
+/* A rail that is overdue may be dying, and must not be waited for as if it were nearly done. */
+static double time_to_finish(const rails_rail *rail, uint64_t bytes, int64_t now)
+{
+    double queued = (double)rail->bytes_in_flight * rail->ns_per_byte;
+    double silence = rail->bytes_in_flight > 0 ? (double)(now - rail->heard_at) : 0;
+    return MW_MAX(queued, silence) + (double)bytes * rail->ns_per_byte;
+}
+
+static rails_rail *first_to_finish(const rails_plan *plan, uint64_t bytes, int64_t now)
 {
     rails_rail *best = NULL;
     double soonest = 0;
     for (unsigned i = 0; i < plan->count; i++) {
         rails_rail *rail = plan->rails[i];
-        double finish = (double)(rail->bytes_in_flight + bytes) * rail->ns_per_byte;
+        double finish = time_to_finish(rail, bytes, now);
         if (!best || finish < soonest) {
             best = rail;
             soonest = finish;
@@ -163,7 +171,7 @@ static launching try_to_post(rails_link *link, rails_job *job, int64_t now)
     if (result.lack != RAILS_LACKS_NOTHING || result.finished)
         return result;
     const rails_plan *plan = rails_plan_for(link, chain.local->reach, chain.remote->reach);
-    rails_rail *rail = result.rail = first_to_finish(plan, job->slice->bytes);
+    rails_rail *rail = result.rail = first_to_finish(plan, job->slice->bytes, now);
     if (!rail) {
         starve(link, plan, now);
         return (launching){.blocked = true};

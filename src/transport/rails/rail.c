@@ -15,7 +15,7 @@ enum { MOST_BAD_KEYS = 8 };
 #define FIRST_PAUSE (100 * MW_MILLISECOND)
 #define LONGEST_PAUSE (5 * MW_SECOND)
 #define FIRST_ALLOWANCE_IN_SLICES 8
-#define RATE_IF_UNKNOWN 12.5e9
+#define HOPED_NS_PER_BYTE 0.005 /* better than any link, so that a new rail is tried */
 #define NEGLECT (100 * MW_MILLISECOND)
 
 static rails_rail *rail_at(mw_list *node)
@@ -120,8 +120,7 @@ void rails_rail_probed(rails_link *link, rails_rail *rail)
                   rails->nics[rail->ours].port->name, link->set.host->peer_name(link->set.route));
     for (uint32_t queue = 0; queue < rail->queues; queue++)
         rail->room[queue] = rail->depth;
-    uint64_t rate = link->ours[rail->ours].rate;
-    rail->ns_per_byte = (double)MW_SECOND / (rate > 0 ? (double)rate : RATE_IF_UNKNOWN);
+    rail->ns_per_byte = HOPED_NS_PER_BYTE;
     rail->timed_bytes = rail->timed_ns = 0;
     rail->allowance = (uint64_t)FIRST_ALLOWANCE_IN_SLICES * rails->slice_bytes;
     rail->failed = false;
@@ -318,9 +317,9 @@ void rails_rails_follow_nics(rails_link *link)
 /* A rail that was slow gets no work, and so no chance to show that it has recovered. */
 static void give_benefit_of_doubt(const rails_link *link, rails_rail *rail, int64_t now)
 {
-    if (now - rail->heard_at < NEGLECT || link->bulk_bytes_held == 0 || rail->timed_ns == 0)
+    if (now - rail->heard_at < NEGLECT || link->bulk_bytes_held == 0)
         return;
-    rail->ns_per_byte /= 2;
+    rail->ns_per_byte = MW_MAX(rail->ns_per_byte / 2, HOPED_NS_PER_BYTE);
     rail->timed_bytes = 1;
     rail->timed_ns = rail->ns_per_byte;
     rail->heard_at = now;

@@ -89,6 +89,7 @@ urma_status_t urma_query_device(urma_device_t *dev, urma_device_attr_t *attr)
     if (fault_strikes(__func__))
         return URMA_FAIL;
     *attr = (urma_device_attr_t){.dev_cap = limits, .port_cnt = 1};
+    attr->port_attr[0].active_speed = URMA_SP_400G;
     attr->port_attr[0].state = device_port_state(device_named(dev->name));
     return URMA_SUCCESS;
 }

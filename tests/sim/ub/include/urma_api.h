@@ -100,8 +100,11 @@ typedef struct {
     } priority_info[URMA_MAX_PRIORITY_CNT];
 } urma_device_cap_t;
 
+typedef enum urma_speed { URMA_SP_400G = 12 } urma_speed_t;
+
 typedef struct {
     urma_port_state_t state;
+    urma_speed_t active_speed;
 } urma_port_attr_t;
 
 typedef struct {

@@ -1,0 +1,3 @@
+moonwire_builtin(transport ub)
+set(kind fabric)
+add_subdirectory(urma)

@@ -1,0 +1,19 @@
+/* The Unified Bus transport: the scheduler, over the module in urma/. */
+#include "transport/rails/rails.h"
+
+static rails_module module = {"ub"};
+
+static const char *ub_obstacle(void)
+{
+    return rails_module_obstacle(&module);
+}
+
+static mw_status ub_open(const mw_transport_host *host, mw_core *core, void **transport)
+{
+    return rails_open(module.name, module.fabric, host, core, transport);
+}
+
+const mw_transport_ops mw_transport_ub = {
+    RAILS_OPS,       .name = "ub",         .rank = 60, .obstacle = ub_obstacle,
+    .open = ub_open, .close = rails_close,
+};

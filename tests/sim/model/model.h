@@ -1,0 +1,35 @@
+/* A fabric within one process, for testing and timing the scheduler alone. With it, a program's
+ * transports are "model" and "tcp". All its engines have the same NICs, named nic0 and so on. */
+#ifndef SIM_MODEL_MODEL_H
+#define SIM_MODEL_MODEL_H
+
+#include <moonwire/fabric.h>
+
+#include <stdatomic.h>
+
+typedef struct model_nic {
+    double bytes_per_ns; /* 0 completes at once */
+    atomic_bool mute;    /* what it sends or receives never completes */
+    _Atomic uint64_t bytes;
+    _Atomic int64_t busy_until;
+} model_nic;
+
+/* Change it while there is no engine, but for the atomic members. */
+typedef struct model_fabric {
+    unsigned nic_count;
+    model_nic nics[MW_MAX_NICS];
+    bool moves_no_bytes;
+    bool isolated;      /* a NIC reaches only its namesake, which alone is in its subnet */
+    bool delays_writes; /* they complete at once, but land only when a read follows */
+    uint64_t max_read, max_write, max_region, max_registered; /* 0: no limit */
+
+    atomic_int joins_to_hold; /* each waits until this is negative */
+    _Atomic uint64_t registered, endpoints;
+    _Atomic uint64_t requests, signals, chains;
+    _Atomic uint64_t longest_read, longest_write;
+    _Atomic uint64_t between[MW_MAX_NICS][MW_MAX_NICS]; /* endpoints ever joined */
+} model_fabric;
+
+extern model_fabric model;
+
+#endif
