@@ -21,7 +21,7 @@ endef
 COMMA := ,
 DEMO := $(BUILD)/bin/moonwire bench --model=llama3-8b --operation=write --buffer_size=512M
 
-.PHONY: all demo test test-downloads test-asan test-tsan test-all lint format bench install clean
+.PHONY: all demo sims test test-rdma test-urma test-downloads test-asan test-tsan test-all lint format bench install clean
 
 all:
 	@tools/packages check build
@@ -35,15 +35,29 @@ demo:
 	@echo; echo "The same, by the best path:"
 	@$(DEMO)
 
+sims:
+	@tools/packages install build modules sims
+	$(call build,$(BUILD),-DMOONWIRE_SIMS=ON,sims)
+
 test:
 	@tools/packages install build modules test
-	$(call test,$(BUILD),,--label-exclude downloads)
+	$(call test,$(BUILD),,--label-exclude 'downloads|guest')
 
 test-downloads:
 	@tools/packages install build modules test
 	@tools/environment $(BUILD) torch
 	@tools/environment $(BUILD) mooncake
 	$(call test,$(BUILD),,--label-regex downloads)
+
+test-rdma:
+	@tools/packages install build modules test rdma
+	@tools/environment $(BUILD) mooncake
+	$(call test,$(BUILD),,--label-regex guest)
+
+# UMDK is the path of a built source tree. Without one, the tests report themselves skipped.
+test-urma:
+	@tools/packages install build modules test
+	$(call test,$(BUILD),-DUMDK_TREE=$(abspath $(UMDK)),--tests-regex real-urma)
 
 test-asan:
 	@tools/packages install build modules test sanitizers
@@ -54,7 +68,7 @@ test-tsan:
 	$(call test,$(BUILD)/tsan,-DMOONWIRE_SANITIZE=thread)
 
 test-all:
-	@for suite in $(filter-out $(ALREADY_RUN),test test-downloads test-asan test-tsan); do \
+	@for suite in $(filter-out $(ALREADY_RUN),test test-downloads test-rdma test-asan test-tsan); do \
 	    $(MAKE) $$suite || exit; \
 	done
 
@@ -67,9 +81,9 @@ format:
 	@tools/lint $(BUILD) --fix
 
 bench:
-	@tools/packages install build modules bench
+	@tools/packages install build modules sims bench
 	@bench/install-peers $(BUILD)
-	$(call build,$(BUILD),-DMOONWIRE_PYTHON=ON -DUCX_ROOT=$(abspath $(BUILD))/peers/ucx,bench_drivers)
+	$(call build,$(BUILD),-DMOONWIRE_PYTHON=ON -DMOONWIRE_SIMS=ON -DUCX_ROOT=$(abspath $(BUILD))/peers/ucx,bench_drivers)
 	@python3 bench/compare.py --build=$(BUILD) $(BENCH_FLAGS)
 
 install: all

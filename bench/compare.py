@@ -5,7 +5,9 @@ every interface. There, all contenders get the congestion control that Moonwire 
 """
 
 import argparse
+import functools
 import json
+import operator
 import os
 import statistics
 import subprocess
@@ -280,9 +282,50 @@ def report_footprint(build: Path, games: Tournament) -> None:
     print_table("Footprint", ["Measured"], rows)
 
 
+def report_rails(build: Path, games: Tournament) -> None:
+    """No peer runs here: these are Moonwire's own costs, over models that move no bytes."""
+
+    def medians(commands: list[list[str]], *keys: str) -> list[float]:
+        runs: list[list[float]] = [[] for _ in commands]
+        for _ in range(games.rounds):
+            for command, figures in zip(commands, runs, strict=True):
+                report = json.loads(subprocess.check_output(command))
+                figures.append(functools.reduce(operator.getitem, keys, report))
+        return [statistics.median(figures) for figures in runs]
+
+    def on_model(operation: str, block: int, blocks: int, *rates: float) -> list[str]:
+        numbers = (block, blocks, games.seconds, *rates)
+        return [str(build / "bin/bench_rails"), operation, *map(str, numbers)]
+
+    def on_idle_ub(operation: str) -> list[str]:
+        tool = Path(__file__).parent.parent / "tests/tools/with-sim"
+        command = ["env", f"BUILD={build}", "SIM_UB_MODE=nothing", str(tool), "--alone", "ub"]
+        command += [str(build / "bin/moonwire"), "bench", "--protocol=ub", "--json", "--noverify"]
+        shape = ["--block_size=8M", "--batch_size=1", "--buffer_size=64M"]
+        return [*command, *shape, f"--operation={operation}", f"--duration={games.seconds}"]
+
+    def row(label: str, figures: list[float], target: float, unit: str, **how: bool) -> list[str]:
+        return [label, *(judge(figure, target, unit, **how) for figure in figures)]
+
+    rows = []
+    for shape in SHAPES:
+        commands = [on_model(each, shape.block_size, shape.batch_size) for each in OPERATIONS]
+        millions = [each / 1e6 for each in medians(commands, "slices_per_core_second")]
+        rows.append(row(f"Slices a second on one core, {shape.label}", millions, 2, " M"))
+    for label, rates in (("4 x 25", (25, 25, 25, 25)), ("3 x 25 + 6.25", (25, 25, 6.25, 25))):
+        for size, block in (("256 MiB", 256 << 20), ("8 MiB", 8 << 20)):
+            commands = [on_model(each, block, 1, *rates) for each in OPERATIONS]
+            shares = [100 * each / sum(rates) for each in medians(commands, "throughput_gb_s")]
+            rows.append(row(f"Of {label} GB/s, one {size} entry at a time", shares, 95, "%"))
+    costs = medians([on_idle_ub(each) for each in OPERATIONS], "latency_us", "p50")
+    rows.append(row("8 MiB on the do-nothing UB simulator", costs, 80, " us", at_most=True))
+    print_table("Rails", list(OPERATIONS), rows)
+
+
 SECTIONS = {
     "tcp": compare_tcp,
     "shm": compare_shm,
+    "rails": report_rails,
     "python": compare_python,
     "footprint": report_footprint,
 }

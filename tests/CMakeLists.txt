@@ -30,7 +30,8 @@ moonwire_test(engine test_engine)
 
 test_program(conformance moonwire)
 get_property(transports GLOBAL PROPERTY moonwire_transports)
-list(REMOVE_ITEM transports mooncake) # Two of our engines never choose it.
+# Two of our engines never choose Mooncake's, and the fabrics need their devices.
+list(REMOVE_ITEM transports mooncake rdma ub)
 foreach(transport ${transports})
   moonwire_test(conformance.${transport} test_conformance ${transport})
 endforeach()
@@ -58,6 +59,40 @@ moonwire_test(transfer_engine test_transfer_engine)
 # Brings a transport and a device of its own.
 test_program(plugins moonwire_core)
 moonwire_test(plugins test_plugins)
+
+test_program(rails moonwire_core)
+target_sources(test_rails PRIVATE sim/model/model.c ../src/transport/rdma/verbs/gids.c)
+moonwire_test(rails test_rails)
+
+function(fabric_program name rig)
+  add_executable(test_fabric_${name} fabric/failover.c fabric/rigs/${rig}.c)
+  target_link_libraries(test_fabric_${name} PRIVATE test_support moonwire ${ARGN})
+endfunction()
+
+set(with_sim ${CMAKE_COMMAND} -E env BUILD=${PROJECT_BINARY_DIR} BUILD_DIR=${PROJECT_BINARY_DIR}
+             ${CMAKE_CURRENT_SOURCE_DIR}/tools/with-sim --alone)
+
+# The further arguments are a command that leads to the library.
+function(ub_tests name library selftest)
+  fabric_program(${name} ub ${library})
+  set(run ${with_sim} ${name} ${ARGN})
+  moonwire_test(${name}.simulator ${run} $<TARGET_FILE:${selftest}>)
+  moonwire_test(${name}.conformance ${run} $<TARGET_FILE:test_conformance> ub)
+  moonwire_test(${name}.failover ${run} $<TARGET_FILE:test_fabric_${name}>)
+  moonwire_test(${name}.command ${run} ${Python3_EXECUTABLE} -B
+                ${CMAKE_CURRENT_SOURCE_DIR}/cli/test_ub.py -v)
+endfunction()
+
+ub_tests(ub sim_urma sim_ub_selftest)
+test_program(ub moonwire sim_urma)
+moonwire_test(ub.faults ${with_sim} ub $<TARGET_FILE:test_ub>)
+if(UMDK_TREE)
+  ub_tests(real-urma sim_urma_provider sim_ub_selftest_real ${CMAKE_COMMAND} -E env
+           SIM_URMA_PROVIDER=$<TARGET_FILE:sim_urma_provider>
+           ${CMAKE_CURRENT_SOURCE_DIR}/sim/ub/with-real-urma ${UMDK_TREE})
+else()
+  moonwire_test(real-urma sh -c "echo '[  SKIPPED ] without UMDK, as in: make test-urma UMDK=TREE' && exit 77")
+endif()
 
 test_program(exhaustion moonwire_core moonwire_builtins)
 target_link_options(test_exhaustion PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
@@ -98,4 +133,14 @@ if(NOT MOONWIRE_SANITIZE)
   pytest_folder(wheel test)
   pytest_folder(with_mooncake test ${CMAKE_CURRENT_SOURCE_DIR}/tools/with-private-network)
   set_tests_properties(with_torch wheel with_mooncake PROPERTIES LABELS downloads)
+endif()
+
+fabric_program(soft_roce soft_roce)
+if(NOT MOONWIRE_SANITIZE)
+  # The guest can write only below its working folder, and sees nothing of /tmp outside that.
+  moonwire_test(rdma ${CMAKE_COMMAND} -E env ${pytest_variables} SOFT_ROCE_TIMEOUT=1500
+                tests/tools/with-soft-roce tests/guest/run ${PROJECT_BINARY_DIR}
+                ${MOONWIRE_TEST_ENVS}/test/bin/python)
+  set_tests_properties(rdma PROPERTIES LABELS guest TIMEOUT 1800
+                       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endif()

@@ -31,7 +31,7 @@ class Installed(unittest.TestCase):
     def test_a_missing_module_turns_off_one_feature_and_says_why(self):
         moved = self.scratch / "moved"
         shutil.copytree(self.prefix, moved, symlinks=True)
-        self.assertNotIn("unavailable", output_of(moved / "bin/moonwire", "info"))
+        self.assertRegex(output_of(moved / "bin/moonwire", "info"), "crypto +available")
         next(moved.glob("**/service_crypto.so")).unlink()
         next(moved.glob("**/store_redis.so")).write_text("not a library")
         info = output_of(moved / "bin/moonwire", "info")

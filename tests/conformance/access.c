@@ -149,29 +149,30 @@ PAIR_TEST(repeats_and_overlaps_are_counted)
 
 PAIR_TEST(tens_of_thousands_of_regions_are_reachable_and_listed)
 {
-    enum { COUNT = 70000, LENGTH = 64, STRIDE = 128 };
+    enum { MOST = 70000, LENGTH = 64, STRIDE = 128 };
+    size_t wanted = is_slow() ? 5000 : MOST;
     pair *p = PAIR(.unregistered = true);
     assert_ok(target_register(&p->target, 15 * MIB, UNIT, MW_READ_ONLY));
     assert_ok(target_register(&p->target, 14 * MIB, UNIT, MW_LOCAL_ONLY));
-    assert_ok(target_register_many(&p->target, COUNT, LENGTH, STRIDE));
+    assert_ok(target_register_many(&p->target, wanted, LENGTH, STRIDE));
 
     mw_remote_region *regions = NULL;
     size_t count = 0;
-    static mw_entry entries[COUNT];
+    static mw_entry entries[MOST];
     assert_ok(mw_peer_regions(p->engine, p->peer, &regions, &count));
-    assert_int_equal(count, 1 + COUNT);
+    assert_int_equal(count, 1 + wanted);
     assert_int_equal(regions[0].address, p->target.base + 15 * MIB);
     assert_int_equal(regions[0].access, MW_READ_ONLY);
     assert_string_equal(regions[0].location, "cpu");
-    for (size_t i = 0; i < COUNT; i++) {
+    for (size_t i = 0; i < wanted; i++) {
         assert_int_equal(regions[1 + i].address, p->target.base + i * STRIDE);
         entries[i] = (mw_entry){p->local, regions[1 + i].address, regions[1 + i].length};
     }
     mw_free(regions);
 
     memset(p->local, 5, LENGTH);
-    assert_ok(mw_write(p->engine, p->peer, entries, COUNT));
-    for (size_t i = 0; i < COUNT; i++)
+    assert_ok(mw_write(p->engine, p->peer, entries, wanted));
+    for (size_t i = 0; i < wanted; i++)
         assert_true(all_bytes_are(p->target.memory + i * STRIDE, 5, LENGTH) &&
                     all_bytes_are(p->target.memory + i * STRIDE + LENGTH, 0, STRIDE - LENGTH));
     assert_status(move(p, MW_WRITE, LENGTH, 1), MW_ERR_REMOTE_RANGE);

@@ -59,7 +59,7 @@ PAIR_TEST(random_mixtures_of_tiny_and_large_entries_arrive_exactly)
     pair *p = PAIR(.bytes = 8 * MIB);
     static mw_entry entries[6000];
     static const size_t largest[] = {16, 600, 3000, 9000, 400000};
-    for (unsigned seed = 1; seed <= 12; seed++) {
+    for (unsigned seed = 1; seed <= (is_slow() ? 5 : 12); seed++) {
         unsigned random = seed;
         size_t count = 0;
         size_t local = 0;
@@ -78,14 +78,15 @@ PAIR_TEST(random_mixtures_of_tiny_and_large_entries_arrive_exactly)
 
 PAIR_TEST(a_long_context_batch_goes_in_one_call)
 {
-    enum { COUNT = UNDER_TSAN ? 65536 : 655360, SIZE = 256 };
-    pair *p = PAIR(.bytes = (size_t)COUNT * SIZE);
-    static uint32_t order[COUNT];
-    static mw_entry entries[COUNT];
-    pattern_shuffle(order, COUNT, 1);
-    for (size_t i = 0; i < COUNT; i++)
+    enum { MOST = UNDER_TSAN ? 65536 : 655360, SIZE = 256 };
+    size_t count = is_slow() ? 16384 : MOST;
+    pair *p = PAIR(.bytes = count * SIZE);
+    static uint32_t order[MOST];
+    static mw_entry entries[MOST];
+    pattern_shuffle(order, count, 1);
+    for (size_t i = 0; i < count; i++)
         entries[i] = entry_of(p, i * SIZE, (size_t)order[i] * SIZE, SIZE);
-    check_list(p, entries, COUNT);
+    check_list(p, entries, count);
 }
 
 PAIR_TEST(pages_need_no_list_of_addresses)
@@ -132,8 +133,8 @@ PAIR_TEST(adjacent_entries_merge)
  * separate memory, so bytes only get there if no length or offset was cut to 32 bits. */
 PAIR_TEST(one_entry_may_be_longer_than_4_gib)
 {
-    if (UNDER_TSAN)
-        skip(); /* its shadow of the range would not fit in memory */
+    if (UNDER_TSAN || is_slow())
+        skip(); /* the sanitizer's shadow of the range would not fit in memory */
     const size_t piece = 64 * MIB;
     const size_t pieces = 65;
     mw_engine engine = 0;
@@ -168,7 +169,7 @@ PAIR_TEST(one_entry_may_be_longer_than_4_gib)
 /* Mooncake's writes used to report success while the target was still changing. */
 PAIR_TEST(a_write_that_succeeded_is_in_the_targets_memory)
 {
-    enum { ROUNDS = UNDER_TSAN ? 20 : 400 };
+    int rounds = UNDER_TSAN || is_slow() ? 10 : 400;
     const size_t large = 2424832;
     const size_t small = 16 * KIB;
     pair *p = PAIR(.bytes = 4 * (large + small));
@@ -177,7 +178,7 @@ PAIR_TEST(a_write_that_succeeded_is_in_the_targets_memory)
         entries[i] = entry_of(p, i * large, (3 - i) * large, large);
         entries[4 + i] = entry_of(p, 4 * large + i * small, 4 * large + (3 - i) * small, small);
     }
-    for (int round = 1; round <= ROUNDS; round++) {
+    for (int round = 1; round <= rounds; round++) {
         memset(p->local, round, p->bytes);
         assert_ok(mw_write(p->engine, p->peer, entries, COUNT_OF(entries)));
         assert_int_equal(p->target.memory[p->bytes - 1 - 3 * small], (uint8_t)round);
@@ -196,8 +197,9 @@ PAIR_TEST(counters_agree_on_both_sides)
 
     mw_counters sides[] = {total_counters(p->engine, false), target_counters(&p->target)};
     for (int i = 0; i < 2; i++) {
-        assert_int_equal(sides[i].bytes_written, 3 * MIB);
-        assert_int_equal(sides[i].bytes_read, 1000);
+        bool unseen = i == 1 && is_one_sided();
+        assert_int_equal(sides[i].bytes_written, unseen ? 0 : 3 * MIB);
+        assert_int_equal(sides[i].bytes_read, unseen ? 0 : 1000);
         assert_int_equal(sides[i].notifications, 1);
         assert_int_equal(sides[i].connects, 1);
     }

@@ -43,8 +43,12 @@ PAIR_TEST(a_stopped_peer_fails_by_the_deadline_and_others_go_on)
     int64_t start = now_ms();
     target_pause(&p->target);
     mw_transfer transfer = start_move(p, MW_WRITE, 0, p->bytes);
-    while (mw_transfer_test(p->engine, transfer) == MW_PENDING && now_ms() - start < PATIENCE_MS)
-        assert_ok(mw_write(p->engine, third, &(mw_entry){p->local, p->third.base, MIB}, 1));
+    while (mw_transfer_test(p->engine, transfer) == MW_PENDING && now_ms() - start < PATIENCE_MS) {
+        if (p->target.forwarding) /* which has cut off the third's data too */
+            assert_ok(mw_peer_probe(p->engine, third, PATIENCE_MS));
+        else
+            assert_ok(mw_write(p->engine, third, &(mw_entry){p->local, p->third.base, MIB}, 1));
+    }
     assert_status(mw_transfer_test(p->engine, transfer), MW_ERR_STALLED);
     assert_true(now_ms() - start >= 500);
     assert_error_mentions(p->peer_name);

@@ -3,10 +3,15 @@
 
 #include <stdatomic.h>
 
-static size_t write_ten_thousand_pages(pair *p, size_t number)
+static int pages_for_each_thread(void)
+{
+    return is_slow() ? 500 : 10000;
+}
+
+static size_t write_pages(pair *p, size_t number)
 {
     size_t failures = 0;
-    for (int i = 0; i < 10000; i++)
+    for (int i = 0; i < pages_for_each_thread(); i++)
         failures += move(p, MW_WRITE, number * 4 * KIB, 4 * KIB) != MW_OK;
     return failures;
 }
@@ -16,12 +21,12 @@ PAIR_TEST(many_small_writes_use_no_more_descriptors)
     pair *p = PAIR(0);
     size_t ours = count_in_proc(getpid(), "fd");
     size_t theirs = count_in_proc(p->target.process, "fd");
-    assert_int_equal(failures_of_workers(p, 10, write_ten_thousand_pages, NULL), 0);
+    assert_int_equal(failures_of_workers(p, 10, write_pages, NULL), 0);
     assert_true(count_in_proc(getpid(), "fd") <= ours + 8);
     assert_true(count_in_proc(p->target.process, "fd") <= theirs + 8);
     mw_counters counters = total_counters(p->engine, false);
     assert_int_equal(counters.connects, 1);
-    assert_int_equal(counters.transfers, 100000);
+    assert_int_equal(counters.transfers, 10 * pages_for_each_thread());
 }
 
 PAIR_TEST(thousands_of_transfers_can_be_under_way)
@@ -142,7 +147,8 @@ PAIR_TEST(threads_do_not_grow_with_peers)
         assert_ok(mw_peer_open(engines[i], p->peer_name, &peer));
         assert_ok(mw_write(engines[i], peer, (mw_entry[]){entry_of(p, 0, 0, MIB)}, 1));
     }
-    assert_int_equal(count_in_proc(p->target.process, "task"), threads);
+    size_t helpers = is_one_sided() ? 3 : 0; /* which make rails, and start when needed */
+    assert_in_range(count_in_proc(p->target.process, "task"), threads, threads + helpers);
     for (size_t i = 0; i < PEERS; i++)
         assert_ok(mw_engine_destroy(engines[i]));
     assert_eventually(count_in_proc(p->target.process, "fd") <= descriptors + 4);

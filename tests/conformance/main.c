@@ -25,7 +25,7 @@ PAIR_TEST(the_route_under_test_is_the_one_in_use)
     uint64_t served = target_counters(&p->target).bytes_read;
     assert_ok(move(p, MW_READ, 0, MIB));
     assert_int_equal(target_counters(&p->target).bytes_read - served,
-                     usual_habits.allocated ? 0 : MIB);
+                     usual_habits.allocated || is_one_sided() ? 0 : MIB);
     if (filtered)
         assert_non_null(strstr(passed_over(p, "cross-memory read"), "forbids"));
     if (filtered || usual_habits.other_user)

@@ -37,7 +37,7 @@ PAIR_TEST(a_notification_follows_its_data_without_anybody_polling)
 {
     pair *p = PAIR(0);
     received taken;
-    for (int round = 1; round <= 30; round++) {
+    for (int round = 1; round <= (is_slow() ? 4 : 30); round++) {
         memset(p->local, round, p->bytes);
         mw_transfer transfer = start_write_with_notice(p, 0, p->bytes);
         assert_ok(target_take(&p->target, PATIENCE_MS, &taken));

@@ -126,9 +126,9 @@ static size_t write_through_restarts(pair *p, size_t number)
     return surprises;
 }
 
-static void restart_fifty_times(pair *p)
+static void restart_again_and_again(pair *p)
 {
-    for (int i = 0; i < 50; i++) {
+    for (int i = 0; i < (is_slow() ? 5 : 50); i++) {
         target_kill(&p->target);
         target_restart(&p->target);
         atomic_store(&current_base, p->target.base);
@@ -142,5 +142,6 @@ PAIR_TEST(many_threads_survive_many_restarts)
 {
     pair *p = PAIR(0);
     atomic_store(&current_base, p->target.base);
-    assert_int_equal(failures_of_workers(p, 16, write_through_restarts, restart_fifty_times), 0);
+    assert_int_equal(failures_of_workers(p, 16, write_through_restarts, restart_again_and_again),
+                     0);
 }

@@ -1,6 +1,8 @@
 #include "support/pair.h"
 
+#include <fcntl.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/mman.h>
 
 const char *protocol = "tcp";
@@ -8,6 +10,29 @@ const char *protocol = "tcp";
 target_habits usual_habits;
 
 static pair current;
+
+bool is_slow(void)
+{
+    return strcmp(protocol, "rdma") == 0;
+}
+
+bool is_one_sided(void)
+{
+    return is_slow() || strcmp(protocol, "ub") == 0;
+}
+
+/* A real NIC goes on when its program is stopped, so the guest's router stops with the program. */
+static int open_forwarding_switch(void)
+{
+    int home = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
+    int router = open("/run/netns/fabric", O_RDONLY | O_CLOEXEC);
+    assert_int_equal(setns(router, CLONE_NEWNET), 0);
+    int forwarding = open("/proc/sys/net/ipv4/ip_forward", O_WRONLY | O_CLOEXEC);
+    assert_int_equal(setns(home, CLONE_NEWNET), 0);
+    close(router);
+    close(home);
+    return forwarding;
+}
 
 pair *set_scene(scene wanted)
 {
@@ -19,6 +44,8 @@ pair *set_scene(scene wanted)
     p->target.habits = usual_habits;
     p->target.habits.allocated |= wanted.allocated;
     target_start(&p->target, protocol, p->bytes, wanted.target_setting);
+    if (wanted.stoppable && is_slow())
+        p->target.forwarding = open_forwarding_switch();
     if (!wanted.unregistered)
         assert_ok(target_register(&p->target, 0, p->bytes, MW_READ_WRITE));
     memcpy(p->peer_name, p->target.name, MW_NAME_SIZE);

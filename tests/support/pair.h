@@ -32,6 +32,12 @@ typedef struct pair {
 /* The transport under test. */
 extern const char *protocol;
 
+/* Whether a NIC serves requests, unseen by the target's program. */
+bool is_one_sided(void);
+
+/* Soft-RoCE under emulation moves 20 MB/s, so the longest tests do less on it. */
+bool is_slow(void);
+
 /* How targets start unless a scene says more. */
 extern target_habits usual_habits;
 

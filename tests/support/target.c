@@ -262,6 +262,12 @@ static int reap(target *peer)
     return status;
 }
 
+static void set_forwarding(const target *peer, const char *value)
+{
+    if (peer->forwarding != 0)
+        assert_int_equal(pwrite(peer->forwarding, value, 1, 0), 1);
+}
+
 void target_finish(target *peer)
 {
     int status = 0;
@@ -269,6 +275,8 @@ void target_finish(target *peer)
         target_resume(peer);
         status = reap(peer);
     }
+    if (peer->forwarding != 0)
+        close(peer->forwarding);
     if (peer->memory) {
         munmap(peer->memory, peer->bytes);
         close(peer->memory_fd);
@@ -282,6 +290,7 @@ void target_kill(target *peer)
     assert_true(peer->process > 0);
     kill(peer->process, SIGKILL);
     assert_int_equal(reap(peer), SIGKILL);
+    set_forwarding(peer, "1");
 }
 
 void target_pause(const target *peer)
@@ -291,11 +300,13 @@ void target_pause(const target *peer)
     kill(peer->process, SIGSTOP);
     waitpid(peer->process, &status, WUNTRACED);
     assert_true(WIFSTOPPED(status));
+    set_forwarding(peer, "0");
 }
 
 void target_resume(const target *peer)
 {
     assert_true(peer->process > 0);
+    set_forwarding(peer, "1");
     kill(peer->process, SIGCONT);
 }
 

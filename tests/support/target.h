@@ -17,6 +17,7 @@ typedef struct target {
     pid_t process;        /* 0 if it does not run */
     int commands;
     int memory_fd;
+    int forwarding; /* unless 0, a sysctl that is off while it is paused */
     const char *protocol;
     const char *setting;
     char name[MW_NAME_SIZE];

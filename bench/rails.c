@@ -1,0 +1,77 @@
+/* The scheduler's own cost and balance, over the model fabric, which moves no bytes. Prints JSON.
+ *
+ * Usage: bench_rails OPERATION BLOCK_BYTES BLOCKS SECONDS [GB/S OF EACH RAIL...]
+ * With no rates there are four rails, and they complete at once. */
+#include "bench/histogram.h"
+#include "sim/model/model.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+
+static void check(mw_status status)
+{
+    if (status != MW_OK) {
+        fprintf(stderr, "bench_rails: %s\n", mw_last_error());
+        exit(EXIT_FAILURE);
+    }
+}
+
+static mw_peer connect_engines(mw_engine engines[2], void *memory, size_t bytes)
+{
+    mw_engine_info info = MW_ENGINE_INFO;
+    for (int i = 0; i < 2; i++) {
+        check(mw_engine_create(&MW_ENGINE_OPTIONS(.protocol = "model"), &engines[i]));
+        check(mw_register(engines[i], memory, bytes, MW_READ_WRITE));
+    }
+    check(mw_engine_query(engines[1], &info));
+    mw_peer peer = 0;
+    check(mw_peer_open(engines[0], info.name, &peer));
+    return peer;
+}
+
+static uint64_t repeat(mw_engine engine, const mw_request *request, double seconds)
+{
+    uint64_t rounds = 0;
+    for (int64_t end = now_ns() + (int64_t)(seconds * 1e9); now_ns() < end; rounds++)
+        check(mw_run(engine, request));
+    return rounds;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 5 || argc > 5 + MW_MAX_NICS) {
+        fputs("usage: bench_rails read|write BLOCK_BYTES BLOCKS SECONDS [GB/S...]\n", stderr);
+        return EXIT_FAILURE;
+    }
+    size_t block = strtoull(argv[2], NULL, 10);
+    size_t count = strtoull(argv[3], NULL, 10);
+    model.moves_no_bytes = true;
+    model.nic_count = argc > 5 ? (unsigned)argc - 5 : 4;
+    for (int i = 5; i < argc; i++)
+        model.nics[i - 5].bytes_per_ns = strtod(argv[i], NULL);
+
+    char *memory = mmap(NULL, block * count, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    mw_entry *entries = calloc(count, sizeof *entries);
+    for (size_t i = 0; i < count; i++) /* backwards at one end, so that none merge */
+        entries[i] =
+            (mw_entry){memory + i * block, (uintptr_t)memory + (count - 1 - i) * block, block};
+    mw_engine engines[2];
+    mw_request request = MW_REQUEST(.peer = connect_engines(engines, memory, block * count),
+                                    .op = strcmp(argv[1], "write") == 0 ? MW_WRITE : MW_READ,
+                                    .entries = entries, .entry_count = count);
+    repeat(engines[0], &request, 0.1);
+
+    int64_t start = now_ns();
+    clock_t processor_start = clock();
+    double bytes = (double)(repeat(engines[0], &request, strtod(argv[4], NULL)) * block * count);
+    double processor_seconds = (double)(clock() - processor_start) / CLOCKS_PER_SEC;
+    printf("{\"throughput_gb_s\": %g, \"slices_per_core_second\": %g}\n",
+           bytes / (double)(now_ns() - start),
+           bytes / (double)(block < 65536 ? block : 65536) / processor_seconds);
+    free(entries);
+    return mw_engine_destroy(engines[0]) != MW_OK || mw_engine_destroy(engines[1]) != MW_OK;
+}

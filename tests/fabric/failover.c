@@ -1,0 +1,129 @@
+/* Striping, and rails that break and return, across real processes. */
+#include "fabric/rig.h"
+
+static pair *two_rails(const char *protocols)
+{
+    protocol = protocols;
+    return PAIR(.bytes = fabric.bytes, .settings = SETTINGS(fabric.nics, "connect_timeout=20"),
+                .target_setting = fabric.nics);
+}
+
+static int mend_and_clear(void **state)
+{
+    for (const rig_fault *fault = fabric.faults; fault->name; fault++) {
+        fault->set(0, false);
+        fault->set(1, false);
+    }
+    return clear_scene(state);
+}
+
+#define RIG_TEST(name) TEST_WITH(name, NULL, mend_and_clear)
+
+static void use_until_rail_carries(const pair *p, unsigned rail)
+{
+    uint64_t before = fabric.bytes_sent(rail);
+    assert_eventually(move(p, MW_WRITE, 0, 2 * MIB) == MW_OK &&
+                      fabric.bytes_sent(rail) - before > MIB / 2);
+}
+
+static uint64_t bytes_moved(const pair *p)
+{
+    mw_counters counters = total_counters(p->engine, false);
+    return counters.bytes_read + counters.bytes_written;
+}
+
+/* With the first bytes in place and the last not. */
+static mw_transfer start_and_let_run(const pair *p, mw_op op)
+{
+    static uint64_t seed;
+    pattern_fill(op == MW_WRITE ? p->local : p->target.memory, ++seed, 0, p->bytes);
+    uint64_t before = bytes_moved(p);
+    mw_transfer transfer = start_move(p, op, 0, p->bytes);
+    assert_eventually(bytes_moved(p) > before);
+    return transfer;
+}
+
+static void finish_intact(const pair *p, mw_transfer transfer)
+{
+    assert_status(mw_transfer_test(p->engine, transfer), MW_PENDING);
+    assert_ok(finish(p, transfer));
+    assert_int_equal(memcmp(p->local, p->target.memory, p->bytes), 0);
+}
+
+RIG_TEST(one_entry_is_striped_over_both_devices)
+{
+    pair *p = two_rails(fabric.protocol);
+    use_until_rail_carries(p, 0);
+    use_until_rail_carries(p, 1);
+    for (mw_op op = MW_READ; op <= MW_WRITE; op++) {
+        uint64_t before[] = {fabric.bytes_sent(0), fabric.bytes_sent(1)};
+        finish_intact(p, start_and_let_run(p, op));
+        for (unsigned rail = 0; rail < 2; rail++)
+            assert_true(fabric.bytes_sent(rail) - before[rail] > p->bytes / 8);
+    }
+}
+
+RIG_TEST(each_way_of_breaking_a_rail_loses_nothing_and_the_rail_returns)
+{
+    pair *p = two_rails(fabric.protocol);
+    for (const rig_fault *fault = fabric.faults; fault->name; fault++) {
+        for (mw_op op = MW_READ; op <= MW_WRITE; op++) {
+            print_message("%s, in a %s\n", fault->name, op == MW_READ ? "read" : "write");
+            use_until_rail_carries(p, 0);
+            mw_transfer transfer = start_and_let_run(p, op);
+            fault->set(0, true);
+            finish_intact(p, transfer);
+            fault->set(0, false);
+        }
+    }
+    use_until_rail_carries(p, 0);
+    assert_int_equal(total_counters(p->engine, false).connects, 1);
+}
+
+RIG_TEST(with_both_rails_lost_tcp_takes_over_until_they_are_back)
+{
+    static char both[32];
+    snprintf(both, sizeof both, "%s,tcp", fabric.protocol);
+    pair *p = two_rails(both);
+    for (size_t way = 0; way < 2; way++) {
+        mw_transfer transfer = start_and_let_run(p, MW_WRITE);
+        fabric.faults[way].set(0, true);
+        fabric.faults[way].set(1, true);
+        assert_ok(finish(p, transfer));
+        assert_int_equal(memcmp(p->local, p->target.memory, p->bytes), 0);
+        assert_null(passed_over(p, "tcp"));
+        assert_non_null(strstr(passed_over(p, fabric.protocol), "rail works"));
+        fabric.faults[way].set(0, false);
+        fabric.faults[way].set(1, false);
+        use_until_rail_carries(p, 0);
+    }
+}
+
+RIG_TEST(with_both_rails_lost_a_demand_for_the_fabric_is_an_error)
+{
+    pair *p = two_rails(fabric.protocol);
+    mw_transfer transfer = start_and_let_run(p, MW_READ);
+    fabric.faults[0].set(0, true);
+    fabric.faults[0].set(1, true);
+    assert_status(finish(p, transfer), MW_ERR_UNREACHABLE);
+    assert_error_mentions("rail works");
+    fabric.faults[0].set(1, false);
+    use_until_rail_carries(p, 1);
+}
+
+RIG_TEST(a_peer_that_is_killed_in_mid_transfer_is_reached_again_once_restarted)
+{
+    pair *p = two_rails(fabric.protocol);
+    mw_transfer transfer = start_and_let_run(p, MW_WRITE);
+    target_kill(&p->target);
+    assert_status(finish(p, transfer), MW_ERR_UNREACHABLE);
+    target_restart(&p->target);
+    assert_true(all_bytes_are(p->target.memory, 0, p->bytes));
+    finish_intact(p, start_and_let_run(p, MW_WRITE));
+}
+
+int main(int argc, char **argv)
+{
+    become_target_if_asked(argc, argv);
+    return run_all_tests(fabric.protocol);
+}

@@ -1,0 +1,350 @@
+#include "bench/pattern.h"
+#include "sim/model/model.h"
+#include "support/check.h"
+
+#define BYTES (16 * MIB)
+
+static mw_engine engines[4];
+static mw_peer peer;
+static uint8_t ours[BYTES], theirs[BYTES];
+static char warnings[1024];
+
+static void keep_warning(void *context, mw_log_level level, const char *message)
+{
+    size_t used = strlen(warnings);
+    snprintf(warnings + used, sizeof warnings - used, "%s\n", message);
+}
+
+static int set_up(void **state)
+{
+    model = (model_fabric){.nic_count = 4};
+    warnings[0] = '\0';
+    mw_set_log_sink(keep_warning, NULL);
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    model.joins_to_hold = -1;
+    for (size_t i = 0; i < COUNT_OF(engines); i++)
+        mw_engine_destroy(engines[i]);
+    mw_set_log_sink(NULL, NULL);
+    return model.endpoints != 0 || model.registered != 0;
+}
+
+#define MODEL_TEST(name) TEST_WITH(name, set_up, tear_down)
+
+static void start(size_t index, mw_engine_options options)
+{
+    options.size = sizeof options;
+    assert_ok(mw_engine_create(&options, &engines[index]));
+}
+
+static mw_status open_engine(size_t from, size_t to, mw_peer *opened)
+{
+    mw_engine_info info = MW_ENGINE_INFO;
+    assert_ok(mw_engine_query(engines[to], &info));
+    return mw_peer_open(engines[from], info.name, opened);
+}
+
+static void register_and_open(const char *our_location, const char *their_location)
+{
+    assert_ok(
+        mw_register_batch(engines[0], &(mw_region){ours, BYTES, MW_LOCAL_ONLY, our_location}, 1));
+    assert_ok(mw_register_batch(engines[1],
+                                &(mw_region){theirs, BYTES, MW_READ_WRITE, their_location}, 1));
+    assert_ok(open_engine(0, 1, &peer));
+}
+
+static void connect_with(const char *protocol, const char *const *settings)
+{
+    start(0, (mw_engine_options){.protocol = protocol, .settings = settings});
+    start(1, (mw_engine_options){.protocol = protocol});
+    register_and_open(NULL, NULL);
+}
+
+static mw_status try_moving(mw_op op, size_t bytes)
+{
+    static uint64_t seed;
+    pattern_fill(op == MW_WRITE ? ours : theirs, ++seed, 0, bytes);
+    mw_entry entry = {ours, (uintptr_t)theirs, bytes};
+    return (op == MW_WRITE ? mw_write : mw_read)(engines[0], peer, &entry, 1);
+}
+
+static void move_and_check(mw_op op, size_t bytes)
+{
+    assert_ok(try_moving(op, bytes));
+    assert_int_equal(memcmp(ours, theirs, bytes), 0);
+}
+
+static void forget_traffic(void)
+{
+    for (unsigned i = 0; i < model.nic_count; i++)
+        model.nics[i].bytes = 0;
+    model.requests = model.signals = model.chains = 0;
+}
+
+/* Rails are made on demand, so the first transfers may not have them all. */
+static void warm_up_until_used(unsigned nics)
+{
+    for (unsigned i = 0; i < model.nic_count; i++) {
+        if (nics >> i & 1)
+            assert_eventually(try_moving(MW_WRITE, BYTES) == MW_OK &&
+                              model.nics[i].bytes > MIB / 8);
+    }
+    forget_traffic();
+}
+
+static bool is_over(const char *transport)
+{
+    mw_peer_info info = MW_PEER_INFO;
+    assert_ok(mw_peer_query(engines[0], peer, &info));
+    return strcmp(info.transport, transport) == 0;
+}
+
+MODEL_TEST(requests_keep_to_the_nics_limits)
+{
+    model.max_read = 3000;
+    model.max_write = 5000;
+    connect_with("model", SETTINGS("queue_depth=5"));
+    move_and_check(MW_WRITE, MIB + 1);
+    move_and_check(MW_READ, MIB + 1);
+    assert_int_equal(model.longest_read, 3000);
+    assert_int_equal(model.longest_write, 5000);
+}
+
+MODEL_TEST(requests_go_in_chains_of_which_only_the_last_is_signalled)
+{
+    connect_with("model", NULL);
+    warm_up_until_used(0xf);
+    move_and_check(MW_READ, BYTES);
+    assert_int_equal(model.requests, BYTES / (64 * KIB));
+    assert_int_equal(model.signals, model.chains);
+    assert_true(model.chains < model.requests / 3);
+}
+
+MODEL_TEST(one_entry_is_spread_by_measured_rate)
+{
+    for (unsigned i = 0; i < 4; i++)
+        model.nics[i].bytes_per_ns = i == 2 ? 0.01 : 0.04;
+    connect_with("model", NULL);
+    warm_up_until_used(0xf);
+    move_and_check(MW_WRITE, BYTES);
+    for (unsigned i = 0; i < 4; i++) {
+        if (i != 2)
+            assert_true(model.nics[i].bytes > 2 * model.nics[2].bytes);
+    }
+    assert_true(model.nics[2].bytes > 0);
+}
+
+MODEL_TEST(the_matrix_decides_which_nics_serve_which_memory)
+{
+    static const char matrix[] = "{\"cpu:0\": [[\"nic0\", \"nic1\"], [\"nic2\"]],"
+                                 " \"cpu:1\": [[\"nic2\", \"nic3\"], [\"nic0\"]]}";
+    for (unsigned i = 0; i < 4; i++)
+        model.nics[i].bytes_per_ns = 0.5;
+    for (size_t i = 0; i < 2; i++) {
+        start(i, (mw_engine_options){.settings = SETTINGS("rail_timeout=300ms")});
+        assert_ok(mw_engine_set_matrix(engines[i], matrix));
+    }
+    register_and_open("cpu:0", "cpu:1");
+    assert_eventually(try_moving(MW_WRITE, BYTES) == MW_OK &&
+                      model.between[0][2] + model.between[0][3] > 0 &&
+                      model.between[1][2] + model.between[1][3] > 0);
+    forget_traffic();
+    warm_up_until_used(0x3);
+    move_and_check(MW_WRITE, BYTES);
+    assert_int_equal(model.nics[2].bytes + model.nics[3].bytes, 0);
+
+    model.nics[0].mute = model.nics[1].mute = true;
+    move_and_check(MW_WRITE, BYTES);
+    assert_true(is_over("model"));
+    assert_true(model.nics[2].bytes >= BYTES);
+    assert_int_equal(model.nics[3].bytes, 0); /* which the matrix denies that memory */
+}
+
+MODEL_TEST(isolated_rails_are_paired_by_subnet)
+{
+    model.isolated = true;
+    start(0, (mw_engine_options){.settings = SETTINGS("nics=nic3,nic1")});
+    start(1, (mw_engine_options){.settings = SETTINGS("nics=nic1, nic3")});
+    register_and_open(NULL, NULL);
+    move_and_check(MW_READ, BYTES);
+    assert_int_equal(model.between[1][3] + model.between[3][1], 0);
+    assert_true(is_over("model"));
+}
+
+MODEL_TEST(near_nics_that_cannot_reach_each_other_give_way_to_a_pair_that_can)
+{
+    model.isolated = true;
+    start(0, (mw_engine_options){.settings = SETTINGS("rail_timeout=100ms")});
+    start(1, (mw_engine_options){0});
+    assert_ok(mw_engine_set_matrix(engines[0], "{\"cpu:0\": [[\"nic0\"], [\"nic1\"]]}"));
+    assert_ok(mw_engine_set_matrix(engines[1], "{\"cpu:0\": [[\"nic1\"], [\"nic0\"]]}"));
+    register_and_open("cpu:0", "cpu:0");
+    for (int64_t start = now_ms(); now_ms() - start < 300;)
+        move_and_check(MW_WRITE, MIB);
+    assert_true(model.between[0][1] > 0);
+    assert_int_equal(total_counters(engines[0], false).connects, 1);
+}
+
+MODEL_TEST(a_registration_is_split_at_the_nics_limit)
+{
+    model.max_region = MIB;
+    connect_with("model", SETTINGS("slice_size=100000"));
+    move_and_check(MW_WRITE, BYTES);
+    move_and_check(MW_READ, BYTES);
+}
+
+MODEL_TEST(a_registration_that_fails_is_rolled_back_and_explained)
+{
+    model.max_region = MIB;
+    model.max_registered = 10 * MIB;
+    start(0, (mw_engine_options){0});
+    uint64_t before = model.registered;
+    assert_status(mw_register(engines[0], ours, BYTES, MW_READ_WRITE), MW_ERR_LIMIT);
+    char range[80];
+    snprintf(range, sizeof range, "cpu memory from %p to %p", ours + 2 * MIB, ours + 3 * MIB);
+    assert_error_mentions(range);
+    assert_error_mentions("NIC nic1");
+    assert_error_mentions("limit is reached");
+    assert_int_equal(model.registered, before);
+}
+
+MODEL_TEST(a_write_succeeds_only_once_it_has_been_placed)
+{
+    model.delays_writes = true;
+    connect_with("model", NULL);
+    move_and_check(MW_WRITE, 100);
+    move_and_check(MW_WRITE, BYTES);
+    assert_ok(mw_engine_destroy(engines[0]));
+    assert_ok(mw_engine_destroy(engines[1]));
+
+    connect_with("model", SETTINGS("rdma_flush=off")); /* which shows that the check can fail */
+    assert_ok(try_moving(MW_WRITE, 100));
+    assert_int_not_equal(memcmp(ours, theirs, 100), 0);
+}
+
+MODEL_TEST(a_rail_that_is_slow_to_come_up_holds_up_no_other_peer)
+{
+    model.nic_count = 1;
+    connect_with("model", SETTINGS("connect_timeout=60", "rail_threads=1"));
+    start(2, (mw_engine_options){0});
+    mw_peer slow = 0;
+    assert_ok(open_engine(0, 2, &slow));
+    mw_peer_info info = MW_PEER_INFO;
+    assert_ok(mw_peer_query(engines[0], slow, &info));
+    assert_ok(mw_disconnect(engines[0], info.name, PATIENCE_MS));
+
+    model.joins_to_hold = 1;
+    mw_transfer reconnecting = 0;
+    assert_ok(mw_submit(engines[0], &MW_REQUEST(.peer = slow, .notification = ""), &reconnecting));
+    assert_eventually(model.joins_to_hold == 0);
+    move_and_check(MW_WRITE, BYTES);
+    assert_status(mw_transfer_test(engines[0], reconnecting), MW_PENDING);
+    model.joins_to_hold = -1;
+    assert_ok(mw_transfer_wait(engines[0], reconnecting, PATIENCE_MS));
+}
+
+MODEL_TEST(rails_of_idle_peers_are_closed_beyond_the_limit_and_made_again)
+{
+    model.nic_count = 2;
+    connect_with("model", SETTINGS("max_rails=2"));
+    for (size_t i = 2; i < 4; i++) {
+        mw_peer other = 0;
+        start(i, (mw_engine_options){0});
+        assert_ok(open_engine(0, i, &other));
+    }
+    assert_eventually(model.endpoints <= 4); /* two ends for each */
+    uint64_t made = model.between[0][0] + model.between[1][1];
+    move_and_check(MW_WRITE, BYTES);
+    assert_true(model.between[0][0] + model.between[1][1] > made);
+    assert_int_equal(total_counters(engines[0], false).connects, 3);
+}
+
+MODEL_TEST(a_silent_rail_loses_its_work_and_is_probed_back_in)
+{
+    model.nics[0].bytes_per_ns = model.nics[1].bytes_per_ns = 0.5;
+    connect_with("model", SETTINGS("rail_timeout=200ms", "nics=nic0,nic1"));
+    warm_up_until_used(0x3);
+    model.nics[0].mute = true;
+    move_and_check(MW_WRITE, BYTES);
+    assert_non_null(strstr(warnings, "MOONWIRE_RAIL_TIMEOUT"));
+    model.nics[0].mute = false;
+    warm_up_until_used(0x1);
+    assert_int_equal(total_counters(engines[0], false).connects, 1);
+}
+
+MODEL_TEST(with_no_rail_left_tcp_takes_over_until_one_is_back)
+{
+    model.nic_count = 1;
+    connect_with("auto", SETTINGS("rail_timeout=100ms"));
+    model.nics[0].mute = true;
+    move_and_check(MW_WRITE, BYTES);
+    assert_true(is_over("tcp"));
+    model.nics[0].mute = false;
+    assert_eventually(try_moving(MW_READ, MIB) == MW_OK && is_over("model"));
+    forget_traffic();
+    move_and_check(MW_READ, BYTES);
+    assert_int_equal(model.nics[0].bytes, BYTES);
+}
+
+MODEL_TEST(with_no_rail_left_a_fabric_that_was_demanded_is_an_error)
+{
+    model.nic_count = 1;
+    connect_with("model", SETTINGS("rail_timeout=50ms"));
+    model.nics[0].mute = true;
+    assert_status(try_moving(MW_WRITE, MIB), MW_ERR_UNREACHABLE);
+    assert_error_mentions("no model rail works: from nic0 to its nic0");
+    model.nics[0].mute = false;
+    move_and_check(MW_WRITE, MIB);
+}
+
+MODEL_TEST(a_node_with_a_card_and_one_without_talk_over_tcp_both_ways)
+{
+    start(0, (mw_engine_options){0});
+    model.nic_count = 0;
+    start(1, (mw_engine_options){0});
+    register_and_open(NULL, NULL);
+    move_and_check(MW_WRITE, MIB);
+    assert_true(is_over("tcp"));
+    mw_peer back = 0;
+    assert_ok(open_engine(1, 0, &back));
+}
+
+MODEL_TEST(a_wish_for_tcp_leaves_the_nics_alone)
+{
+    start(0, (mw_engine_options){.protocol = "tcp", .flags = MW_MOONCAKE_RULES});
+    assert_ok(mw_register(engines[0], ours, BYTES, MW_READ_WRITE));
+    assert_int_equal(model.registered, 0);
+}
+
+MODEL_TEST(a_made_up_nic_is_an_error_or_one_warning)
+{
+    mw_engine_options options =
+        MW_ENGINE_OPTIONS(.protocol = "model", .settings = SETTINGS("nics=mlx5_9"));
+    assert_status(mw_engine_create(&options, &engines[0]), MW_ERR_UNSUPPORTED);
+    assert_error_mentions("mlx5_9: there is no such device");
+    options.flags = MW_MOONCAKE_RULES;
+    start(0, options);
+    assert_non_null(strstr(warnings, "mlx5_9"));
+    assert_string_equal(strchr(warnings, '\n'), "\n");
+    options.settings = SETTINGS("nics=mlx5_9", "force_hca=on");
+    assert_status(mw_engine_create(&options, &engines[1]), MW_ERR_UNSUPPORTED);
+}
+
+MODEL_TEST(memory_that_mooncakes_callers_did_not_register_goes_over_tcp)
+{
+    start(0, (mw_engine_options){.flags = MW_MOONCAKE_RULES});
+    start(1, (mw_engine_options){0});
+    assert_ok(mw_register(engines[1], theirs, BYTES, MW_READ_WRITE));
+    assert_ok(open_engine(0, 1, &peer));
+    forget_traffic();
+    move_and_check(MW_WRITE, BYTES);
+    move_and_check(MW_READ, 100);
+    assert_true(model.requests <= 4); /* probes */
+    assert_ok(mw_register(engines[0], ours, BYTES, MW_LOCAL_ONLY));
+    move_and_check(MW_READ, BYTES);
+    assert_true(model.requests >= BYTES / (64 * KIB));
+    assert_true(is_over("model"));
+}
