@@ -1,0 +1,67 @@
+/*
+ * How tests drive the simulated GPU runtime, in the same words for every vendor.
+ *
+ * These calls play the application. They are not counted, are never made to fail, leave the
+ * thread's last error alone, and abort on bad arguments. $SIM_GPU_DEVICES, read at the runtime's
+ * first use, sets the number of devices: 0 to 64, and 2 by default.
+ */
+#ifndef SIM_GPU_CONTROL_H
+#define SIM_GPU_CONTROL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* NULL if there is no room. Like the vendor's call, freeing waits for all earlier work. */
+void *sim_gpu_malloc(int device, size_t bytes);
+void sim_gpu_free(void *device_pointer);
+
+/* Like a virtual-memory allocation: IpcGetMemHandle refuses it. */
+void *sim_gpu_malloc_unexportable(int device, size_t bytes);
+
+/*
+ * An allocation whose bytes are the memfd's, so that another process can watch them. It lies at
+ * the hinted address if that is free. The caller keeps `fd`, and may close it.
+ */
+void *sim_gpu_adopt(int device, int fd, size_t bytes, void *address_hint);
+
+/* A host pointer to the same bytes, or NULL if this is not device memory. */
+void *sim_gpu_view(const void *device_pointer);
+
+/* A non-blocking stream, as the vendor's handle. Below, NULL is the default stream. */
+void *sim_gpu_stream(int device);
+void sim_gpu_stream_free(void *stream);
+
+/* Work queued after a hold waits until it is lifted, or the stream is freed. */
+void sim_gpu_stream_hold(void *stream, bool held);
+void sim_gpu_stream_fill(void *stream, void *device_pointer, int value, size_t bytes);
+void sim_gpu_stream_copy(void *stream, void *to, const void *from, size_t bytes);
+bool sim_gpu_stream_idle(void *stream);
+
+/* Of the calling thread. */
+int sim_gpu_current_device(void);
+void sim_gpu_set_device(int device);
+bool sim_gpu_error_pending(void);
+
+/*
+ * The nth vendor call from now fails once, without side effect; 0 disarms. GetLastError,
+ * GetErrorString and queries that would say "not ready" are passed over.
+ */
+void sim_gpu_fail_call(long nth);
+
+/* The last call made to fail since sim_gpu_fail_call() was armed, or NULL. */
+const char *sim_gpu_failed_call(void);
+
+/*
+ * Calls are named without their prefix, as in "MemcpyAsync". CUDA's "HostAlloc" and "FreeHost"
+ * stand for every vendor's pinned calls, and so do the other vendors' names for them.
+ */
+void sim_gpu_fail_named(const char *name_without_prefix, long times);
+long sim_gpu_calls(const char *name_without_prefix);
+
+/* Streams, events, pinned and registered blocks, allocations and open mappings. */
+long sim_gpu_live_objects(void);
+
+/* The most host memory that was ever pinned or registered at once. */
+size_t sim_gpu_pinned_peak(void);
+
+#endif

@@ -1,0 +1,80 @@
+/* Many copies in one call. */
+#include "model/calls.h"
+#include "model/copy.h"
+
+typedef struct batch {
+    void *const *to;
+    const void *const *from;
+    const size_t *bytes;
+    size_t count;
+    const struct cudaMemcpyAttributes *attributes;
+    const size_t *starts; /* The first copy that each attribute applies to. */
+    size_t attribute_count;
+} batch;
+
+static bool well_formed(const batch *copies)
+{
+    if (!copies->to || !copies->from || !copies->bytes || !copies->attributes || !copies->starts ||
+        copies->attribute_count == 0)
+        return false;
+    for (size_t i = 0; i < copies->attribute_count; i++) {
+        const struct cudaMemcpyAttributes *given = &copies->attributes[i];
+        size_t start = copies->starts[i];
+        if (start >= copies->count || (i == 0 ? start != 0 : start <= copies->starts[i - 1]) ||
+            given->srcAccessOrder < cudaMemcpySrcAccessOrderStream ||
+            given->srcAccessOrder > cudaMemcpySrcAccessOrderAny ||
+            given->flags > cudaMemcpyFlagPreferOverlapWithCompute)
+            return false;
+    }
+    return true;
+}
+
+/* Reads the sources that are due during the call, and tells whether the call must wait. */
+static bool apply_attributes(const batch *copies, move *moves)
+{
+    bool waits = false;
+    size_t applicable = 0;
+    for (size_t i = 0; i < copies->count; i++) {
+        if (applicable + 1 < copies->attribute_count && copies->starts[applicable + 1] == i)
+            applicable++;
+        enum cudaMemcpySrcAccessOrder order = copies->attributes[applicable].srcAccessOrder;
+        if (order == cudaMemcpySrcAccessOrderDuringApiCall)
+            move_snapshot(&moves[i]);
+        /* The device cannot reach pageable memory by itself. */
+        bool pageable =
+            !moves[i].to_block || (!moves[i].from_block && order == cudaMemcpySrcAccessOrderStream);
+        waits |= pageable && moves[i].bytes > 0;
+    }
+    return waits;
+}
+
+static status submit(const batch *copies, cudaStream_t stream)
+{
+    if (!stream || !well_formed(copies))
+        return INVALID_VALUE;
+    queue *line = stream_queue(stream);
+    if (!line)
+        return INVALID_HANDLE;
+    job *work = job_new(copies->count);
+    bool valid = true;
+    for (size_t i = 0; valid && i < copies->count; i++)
+        valid = move_resolve(&work->moves[i], copies->to[i], copies->from[i], copies->bytes[i]);
+    if (valid) {
+        bool waits = apply_attributes(copies, work->moves);
+        job_submit(work, line);
+        if (waits)
+            await_job(work);
+    }
+    job_release(work);
+    return valid ? OK : INVALID_VALUE;
+}
+
+// NOLINTBEGIN(readability-non-const-parameter): the signature is the vendor's.
+cudaError_t cudaMemcpyBatchAsync(void *const *to, const void *const *from, const size_t *bytes,
+                                 size_t count, struct cudaMemcpyAttributes *attributes,
+                                 size_t *starts, size_t attribute_count, cudaStream_t stream)
+// NOLINTEND(readability-non-const-parameter)
+{
+    batch copies = {to, from, bytes, count, attributes, starts, attribute_count};
+    return RUN(MemcpyBatchAsync, submit(&copies, stream));
+}

@@ -1,0 +1,107 @@
+#include "model/calls.h"
+
+#include "control.h"
+
+#include <string.h>
+
+#define CALL_ENTRY(name, traits) {#name, traits},
+static const struct {
+    const char *name;
+    unsigned traits;
+} calls[] = {EACH_CALL(CALL_ENTRY)};
+
+_Thread_local status call_refusal;
+
+static long times_made[CALL_COUNT];
+static long times_to_fail[CALL_COUNT];
+static long calls_until_failure;
+static const char *failed_call;
+
+static status injected_fault(call which)
+{
+    bool fails = calls_until_failure > 0 && --calls_until_failure == 0;
+    if (times_to_fail[which] > 0) {
+        times_to_fail[which]--;
+        fails = true;
+    }
+    if (!fails)
+        return OK;
+    failed_call = calls[which].name;
+    return calls[which].traits & ALLOCATES ? NO_MEMORY : API(ErrorUnknown);
+}
+
+bool call_begin(call which)
+{
+    status refusal = runtime_enter();
+    times_made[which]++;
+    if (refusal == OK && this_thread.in_callback)
+        refusal = API(ErrorNotPermitted);
+    if (refusal == OK && !(calls[which].traits & POLLS))
+        refusal = injected_fault(which);
+    if (refusal == OK && calls[which].traits & BINDS)
+        this_thread.has_context = true;
+    call_refusal = refusal;
+    return refusal == OK;
+}
+
+status call_end(call which, status result)
+{
+    if (result == OK && calls[which].traits & POLLS)
+        result = injected_fault(which);
+    pthread_mutex_unlock(&model_lock);
+    if (result != OK && result != NOT_READY && !(calls[which].traits & DRIVER))
+        this_thread.last_error = result;
+    return result;
+}
+
+void call_count(call which)
+{
+    pthread_mutex_lock(&model_lock);
+    times_made[which]++;
+    pthread_mutex_unlock(&model_lock);
+}
+
+static call call_named(const char *name)
+{
+    if (strcmp(name, "HostMalloc") == 0 || strcmp(name, "MallocHost") == 0)
+        return CALL_HostAlloc;
+    if (strcmp(name, "HostFree") == 0)
+        return CALL_FreeHost;
+    call which = 0;
+    while (which < CALL_COUNT && strcmp(name, calls[which].name) != 0)
+        which++;
+    require(which < CALL_COUNT, "a test must name a call that exists, without its prefix");
+    return which;
+}
+
+void sim_gpu_fail_call(long nth)
+{
+    pthread_mutex_lock(&model_lock);
+    calls_until_failure = nth;
+    if (nth > 0)
+        failed_call = NULL;
+    pthread_mutex_unlock(&model_lock);
+}
+
+const char *sim_gpu_failed_call(void)
+{
+    pthread_mutex_lock(&model_lock);
+    const char *name = failed_call;
+    pthread_mutex_unlock(&model_lock);
+    return name;
+}
+
+void sim_gpu_fail_named(const char *name_without_prefix, long times)
+{
+    pthread_mutex_lock(&model_lock);
+    times_to_fail[call_named(name_without_prefix)] = times;
+    pthread_mutex_unlock(&model_lock);
+}
+
+long sim_gpu_calls(const char *name_without_prefix)
+{
+    pthread_mutex_lock(&model_lock);
+    long times = times_made[call_named(name_without_prefix)];
+    pthread_mutex_unlock(&model_lock);
+    return times;
+}

@@ -1,0 +1,152 @@
+#include "control.h"
+
+#include "model/copy.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+static void enter(void)
+{
+    require(runtime_enter() == OK, "a test needs devices, and no fork after their first use");
+}
+
+static void enter_device(int device)
+{
+    enter();
+    require(device_exists(device), "a test must name a device that exists");
+}
+
+static queue *enter_stream(void *stream)
+{
+    enter();
+    queue *line = stream_queue(stream);
+    require(line, "a test must name a stream that exists");
+    return line;
+}
+
+static void leave(status result)
+{
+    pthread_mutex_unlock(&model_lock);
+    if (result != OK)
+        require(false, API(GetErrorString)(result));
+}
+
+static void *allocate(int device, size_t bytes, bool exportable)
+{
+    void *pointer = NULL;
+    enter_device(device);
+    device_allocate(&pointer, device, bytes, exportable);
+    leave(OK);
+    return pointer;
+}
+
+void *sim_gpu_malloc(int device, size_t bytes)
+{
+    return allocate(device, bytes, true);
+}
+
+void *sim_gpu_malloc_unexportable(int device, size_t bytes)
+{
+    return allocate(device, bytes, false);
+}
+
+void *sim_gpu_adopt(int device, int fd, size_t bytes, void *address_hint)
+{
+    struct stat file;
+    require(fstat(fd, &file) == 0 && (size_t)file.st_size >= bytes,
+            "an adopted file must cover the allocation");
+    enter_device(device);
+    block *memory =
+        block_map(ALLOCATED, device, fcntl(fd, F_DUPFD_CLOEXEC, 0), 0, bytes, address_hint);
+    require(memory, "an adopted file must be mappable");
+    memory->exportable = true;
+    void *base = memory->base;
+    leave(OK);
+    return base;
+}
+
+void sim_gpu_free(void *device_pointer)
+{
+    enter();
+    leave(device_free(device_pointer));
+}
+
+void *sim_gpu_view(const void *device_pointer)
+{
+    enter();
+    const block *memory = device_block_at(device_pointer);
+    void *view = memory ? memory->view + ((const char *)device_pointer - memory->base) : NULL;
+    leave(OK);
+    return view;
+}
+
+void *sim_gpu_stream(int device)
+{
+    stream_handle stream = NULL;
+    enter_device(device);
+    leave(stream_create(&stream, device, API(StreamNonBlocking)));
+    return stream;
+}
+
+void sim_gpu_stream_free(void *stream)
+{
+    enter();
+    leave(stream_destroy(stream));
+}
+
+void sim_gpu_stream_hold(void *stream, bool held)
+{
+    queue_hold(enter_stream(stream), held);
+    leave(OK);
+}
+
+void sim_gpu_stream_fill(void *stream, void *device_pointer, int value, size_t bytes)
+{
+    enter();
+    leave(fill_async(device_pointer, value, bytes, stream));
+}
+
+void sim_gpu_stream_copy(void *stream, void *to, const void *from, size_t bytes)
+{
+    enter();
+    leave(copy_async(to, from, bytes, API(MemcpyDefault), stream));
+}
+
+bool sim_gpu_stream_idle(void *stream)
+{
+    bool idle = queue_idle(enter_stream(stream));
+    leave(OK);
+    return idle;
+}
+
+int sim_gpu_current_device(void)
+{
+    return this_thread.device;
+}
+
+void sim_gpu_set_device(int device)
+{
+    enter();
+    leave(device_select(device));
+}
+
+bool sim_gpu_error_pending(void)
+{
+    return this_thread.last_error != OK;
+}
+
+long sim_gpu_live_objects(void)
+{
+    pthread_mutex_lock(&model_lock);
+    long count = live_objects;
+    pthread_mutex_unlock(&model_lock);
+    return count;
+}
+
+size_t sim_gpu_pinned_peak(void)
+{
+    pthread_mutex_lock(&model_lock);
+    size_t bytes = pinned_peak;
+    pthread_mutex_unlock(&model_lock);
+    return bytes;
+}

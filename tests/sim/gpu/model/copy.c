@@ -1,0 +1,105 @@
+#include "model/copy.h"
+
+#include <string.h>
+
+/* A pageable source up to this size is staged during the call. A larger one makes the call wait. */
+enum { STAGING_BYTES = 64 * 1024 };
+
+/* Where the host reaches the range, or NULL if it is invalid. */
+static char *resolve(block **memory, const void *start, size_t bytes)
+{
+    *memory = block_at(start);
+    if (!*memory)
+        return (char *)start;
+    if (!block_holds(*memory, start, bytes))
+        return NULL;
+    return (*memory)->view + ((const char *)start - (*memory)->base);
+}
+
+bool move_resolve(move *step, void *to, const void *from, size_t bytes)
+{
+    *step = (move){.bytes = bytes};
+    if (bytes == 0)
+        return true;
+    step->to = resolve(&step->to_block, to, bytes);
+    step->from = resolve(&step->from_block, from, bytes);
+    return step->to && step->from;
+}
+
+void move_snapshot(move *step)
+{
+    if (step->bytes == 0)
+        return;
+    step->snapshot = memcpy(record_new(step->bytes), step->from, step->bytes);
+    step->from = step->snapshot;
+    step->from_block = NULL;
+}
+
+static copy_kind direction(const move *step)
+{
+    if (on_device(step->from_block))
+        return on_device(step->to_block) ? API(MemcpyDeviceToDevice) : API(MemcpyDeviceToHost);
+    return on_device(step->to_block) ? API(MemcpyHostToDevice) : API(MemcpyHostToHost);
+}
+
+static void submit(const move *step, queue *line, bool waits)
+{
+    job *work = job_new(1);
+    work->moves[0] = *step;
+    job_submit(work, line);
+    if (waits)
+        await_job(work);
+    job_release(work);
+}
+
+static status copy(void *to, const void *from, size_t bytes, copy_kind kind, queue *line,
+                   bool synchronous)
+{
+    move step;
+    if (!line)
+        return INVALID_HANDLE;
+    if (!move_resolve(&step, to, from, bytes))
+        return INVALID_VALUE;
+    if (bytes == 0)
+        return OK;
+    copy_kind actual = direction(&step);
+    if (kind != API(MemcpyDefault) && kind != actual)
+        return API(ErrorInvalidMemcpyDirection);
+
+    bool pageable = !step.to_block || !step.from_block;
+    bool staged = pageable && actual == API(MemcpyHostToDevice) && bytes <= STAGING_BYTES;
+    if (staged)
+        move_snapshot(&step);
+    /* Even the synchronous call returns before a staged or device-to-device copy has landed. */
+    bool may_lag = staged || actual == API(MemcpyDeviceToDevice);
+    submit(&step, line, !may_lag && (synchronous || pageable || actual == API(MemcpyHostToHost)));
+    return OK;
+}
+
+status copy_async(void *to, const void *from, size_t bytes, copy_kind kind, stream_handle stream)
+{
+    return copy(to, from, bytes, kind, stream_queue(stream), false);
+}
+
+status copy_sync(void *to, const void *from, size_t bytes, copy_kind kind)
+{
+    queue *line = stream_queue(NULL);
+    if (!block_at(from))
+        await_queue(line); /* Staging starts only when earlier work is done. */
+    return copy(to, from, bytes, kind, line, true);
+}
+
+status fill_async(void *to, int value, size_t bytes, stream_handle stream)
+{
+    queue *line = stream_queue(stream);
+    if (!line)
+        return INVALID_HANDLE;
+    if (bytes == 0)
+        return OK;
+    move step = {.bytes = bytes, .value = value};
+    step.to = resolve(&step.to_block, to, bytes);
+    if (!step.to || !step.to_block)
+        return INVALID_VALUE;
+    submit(&step, line, false);
+    return OK;
+}

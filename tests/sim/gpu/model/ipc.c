@@ -1,0 +1,158 @@
+/*
+ * A handle points, through /proc/PID/fd, at a listing in the exporter's arena, and the listing at
+ * the bytes. Freeing the allocation erases the listing.
+ */
+#include "model/memory.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+typedef struct ticket {
+    uint64_t token;
+    off_t listing;
+    pid_t exporter;
+    int arena_fd;
+} ticket;
+
+typedef struct listing {
+    uint64_t token;
+    off_t offset;
+    size_t bytes;
+    int fd;
+    int device;
+} listing;
+
+static int compare_tokens(const void *left, const void *right)
+{
+    const block *a = left;
+    const block *b = right;
+    return (a->token > b->token) - (a->token < b->token);
+}
+
+static tree imports = {.compare = compare_tokens};
+
+/* A hash of the ticket fills the rest, so that a handle must arrive whole and unchanged. */
+static ipc_handle encode(const ticket *contents)
+{
+    ipc_handle handle;
+    memcpy(&handle, contents, sizeof *contents);
+    uint64_t hash = SIM_GPU_HANDLE_BYTES;
+    for (size_t i = 0; i < sizeof handle; i++) {
+        if (i >= sizeof *contents)
+            handle.reserved[i] = (char)(hash >> 56);
+        hash = (hash + (uint8_t)handle.reserved[i] + 1) * UINT64_C(0x9e3779b97f4a7c15);
+    }
+    return handle;
+}
+
+static bool decode(ticket *contents, const ipc_handle *handle)
+{
+    memcpy(contents, handle, sizeof *contents);
+    return memcmp(encode(contents).reserved, handle->reserved, sizeof *handle) == 0;
+}
+
+static void publish(block *memory)
+{
+    while (!memory->token)
+        require(getrandom(&memory->token, sizeof memory->token, 0) > 0,
+                "the simulator needs random numbers");
+    listing entry = {memory->token, memory->offset, memory->bytes, memory->fd, memory->device};
+    memory->listing = arena_take(sizeof entry);
+    require(pwrite(arena_fd, &entry, sizeof entry, memory->listing) == sizeof entry,
+            "the simulator needs more memory");
+}
+
+status ipc_export(ipc_handle *handle, const void *pointer)
+{
+    block *memory = device_block_at(pointer);
+    if (!handle || !memory || !memory->exportable)
+        return INVALID_VALUE;
+    if (!memory->token)
+        publish(memory);
+    *handle = encode(&(ticket){memory->token, memory->listing, getpid(), arena_fd});
+    return OK;
+}
+
+/* The numbers may have been reused since, for something that must not be opened. */
+static int open_memfd_of(pid_t process, int fd)
+{
+    static const char prefix[] = "/memfd:";
+    char path[64];
+    char target[sizeof prefix] = "";
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", process, fd);
+    if (readlink(path, target, sizeof target - 1) < 0 || strcmp(target, prefix) != 0)
+        return -1;
+    return open(path, O_RDWR | O_CLOEXEC);
+}
+
+static bool read_listing(listing *entry, int arena, const ticket *wanted)
+{
+    return pread(arena, entry, sizeof *entry, wanted->listing) == sizeof *entry &&
+           entry->token == wanted->token;
+}
+
+/* The file with the allocation's bytes, or -1 if it is gone. */
+static int open_allocation(listing *entry, const ticket *wanted)
+{
+    int arena = open_memfd_of(wanted->exporter, wanted->arena_fd);
+    if (arena < 0)
+        return -1;
+    int fd = read_listing(entry, arena, wanted) ? open_memfd_of(wanted->exporter, entry->fd) : -1;
+    /* If it was freed meanwhile, this may be another file. */
+    if (fd >= 0 && !read_listing(entry, arena, wanted)) {
+        close(fd);
+        fd = -1;
+    }
+    close(arena);
+    return fd;
+}
+
+static status import(void **pointer, const listing *entry, int fd)
+{
+    if (!device_exists(entry->device))
+        return INVALID_DEVICE;
+    block *memory = tree_find(&imports, &(block){.token = entry->token});
+    if (memory && !COUNTS_REPEATED_OPENS)
+        return API(ErrorAlreadyMapped);
+    if (!memory) {
+        memory = block_map(IMPORTED, entry->device, fd, entry->offset, entry->bytes, NULL);
+        if (!memory)
+            return NO_MEMORY;
+        memory->token = entry->token;
+        tree_add(&imports, memory);
+    }
+    memory->opens++;
+    device_enable_peer(entry->device);
+    *pointer = memory->base;
+    return OK;
+}
+
+status ipc_open(void **pointer, const ipc_handle *handle, unsigned flags)
+{
+    if (!pointer || flags != API(IpcMemLazyEnablePeerAccess))
+        return INVALID_VALUE;
+    ticket wanted;
+    if (!decode(&wanted, handle) || wanted.exporter == getpid())
+        return INVALID_HANDLE;
+    listing entry;
+    int fd = open_allocation(&entry, &wanted);
+    if (fd < 0)
+        return INVALID_HANDLE;
+    status result = import(pointer, &entry, fd);
+    close(fd);
+    return result;
+}
+
+status ipc_close(void *pointer)
+{
+    block *memory = block_at(pointer);
+    require(memory && memory->kind == IMPORTED && memory->base == pointer,
+            "a mapping must be closed once for each open, by the address that was opened");
+    if (--memory->opens == 0) {
+        tree_remove(&imports, memory);
+        block_release(memory);
+    }
+    return OK;
+}

@@ -1,0 +1,303 @@
+#include "model/queue.h"
+
+#include <signal.h>
+#include <string.h>
+
+#define NOT_HELD UINT64_MAX
+
+struct queue {
+    int device;
+    bool blocking;
+    long references;
+    mw_list jobs;
+
+    /* With jobs, it is running, in a worker's inbox, parked on another job, or stalled by a hold.
+     */
+    mw_list node;
+    uint64_t held_after;
+    bool stalled;
+};
+
+typedef struct worker {
+    mw_list inbox;
+    pthread_cond_t wake;
+    void (*serve)(queue *line);
+} worker;
+
+/* The lists are of unfinished jobs. */
+static struct device_work {
+    mw_list jobs;
+    mw_list blocking_jobs;
+    queue *default_queue;
+} devices[MAX_DEVICES];
+
+static worker mover, caller;
+static pthread_cond_t job_done = PTHREAD_COND_INITIALIZER;
+static uint64_t last_serial;
+
+static job *oldest(const mw_list *jobs)
+{
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a listed job holds a reference to itself.
+    return mw_list_empty(jobs) ? NULL : mw_container_of(jobs->next, place, node)->owner;
+}
+
+static void hand_to(worker *thread, queue *line)
+{
+    mw_list_append(&thread->inbox, &line->node);
+    pthread_cond_signal(&thread->wake);
+}
+
+static void queue_release(queue *line)
+{
+    if (--line->references == 0)
+        free(line);
+}
+
+job *job_new(size_t move_count)
+{
+    job *work = record_new(sizeof *work + move_count * sizeof(move));
+    work->references = 1;
+    work->move_count = move_count;
+    mw_list_init(&work->parked_queues);
+    mw_list_init(&work->among_blocking.node);
+    return work;
+}
+
+job *job_retain(job *work)
+{
+    work->references++;
+    return work;
+}
+
+void job_release(job *work)
+{
+    if (work && --work->references == 0)
+        free(work);
+}
+
+static void count_in_flight(const job *work, long change)
+{
+    for (const move *step = work->moves; step < work->moves + work->move_count; step++) {
+        if (step->to_block)
+            step->to_block->in_flight += change;
+        if (step->from_block)
+            step->from_block->in_flight += change;
+    }
+}
+
+static void enlist(mw_list *jobs, place *spot, job *work)
+{
+    spot->owner = work;
+    mw_list_append(jobs, &spot->node);
+}
+
+void job_submit(job *work, queue *line)
+{
+    if (mw_list_empty(&line->jobs))
+        hand_to(&mover, line);
+    line->references++;
+    job_retain(work)->home = line;
+    work->serial = ++last_serial;
+    count_in_flight(work, 1);
+    enlist(&line->jobs, &work->in_queue, work);
+    enlist(&devices[line->device].jobs, &work->in_device, work);
+    if (line->blocking)
+        enlist(&devices[line->device].blocking_jobs, &work->among_blocking, work);
+}
+
+static void finish(job *work)
+{
+    queue *line = work->home;
+    work->done = true;
+    count_in_flight(work, -1);
+    mw_list_remove(&work->in_queue.node);
+    mw_list_remove(&work->in_device.node);
+    mw_list_remove(&work->among_blocking.node);
+    while (!mw_list_empty(&work->parked_queues))
+        hand_to(&mover, mw_container_of(mw_list_pop(&work->parked_queues), queue, node));
+    if (!mw_list_empty(&line->jobs))
+        hand_to(&mover, line);
+    if (work->awaited)
+        pthread_cond_broadcast(&job_done);
+    job_release(work->prerequisite);
+    job_release(work);
+    queue_release(line);
+}
+
+/* An unfinished job of another queue that must come first, or NULL. */
+static job *obstacle(const job *work)
+{
+    if (work->prerequisite && !work->prerequisite->done)
+        return work->prerequisite;
+    if (!work->home->blocking)
+        return NULL;
+    const struct device_work *device = &devices[work->home->device];
+    job *rival = oldest(work->home == device->default_queue ? &device->blocking_jobs
+                                                            : &device->default_queue->jobs);
+    return rival && rival->serial < work->serial ? rival : NULL;
+}
+
+/* Last to first, because a batch promises no order. */
+static void move_bytes(const job *work)
+{
+    pthread_mutex_unlock(&model_lock);
+    for (size_t i = work->move_count; i-- > 0;) {
+        const move *step = &work->moves[i];
+        if (step->from)
+            memmove(step->to, step->from, step->bytes);
+        else if (step->bytes > 0)
+            memset(step->to, step->value, step->bytes);
+        free(step->snapshot);
+    }
+    pthread_mutex_lock(&model_lock);
+}
+
+static void advance(queue *line)
+{
+    job *work = oldest(&line->jobs);
+    job *earlier = obstacle(work);
+    if (earlier) {
+        mw_list_append(&earlier->parked_queues, &line->node);
+    } else if (work->serial > line->held_after) {
+        line->stalled = true;
+    } else if (work->callback) {
+        hand_to(&caller, line);
+    } else {
+        move_bytes(work);
+        finish(work);
+    }
+}
+
+static void run_callback(queue *line)
+{
+    job *work = oldest(&line->jobs);
+    this_thread.in_callback = true;
+    pthread_mutex_unlock(&model_lock);
+    work->callback(work->callback_stream, OK, work->callback_argument);
+    pthread_mutex_lock(&model_lock);
+    finish(work);
+}
+
+static void *run_worker(void *argument)
+{
+    worker *self = argument;
+    pthread_mutex_lock(&model_lock);
+    for (;;) {
+        while (mw_list_empty(&self->inbox))
+            pthread_cond_wait(&self->wake, &model_lock);
+        self->serve(mw_container_of(mw_list_pop(&self->inbox), queue, node));
+    }
+    return NULL;
+}
+
+/* It lives as long as the process. */
+static void start_worker(worker *self, const char *name, void (*serve)(queue *line))
+{
+    mw_list_init(&self->inbox);
+    pthread_cond_init(&self->wake, NULL);
+    self->serve = serve;
+
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    require(pthread_create(&thread, NULL, run_worker, self) == 0, "the simulator needs a thread");
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_setname_np(thread, name);
+    pthread_detach(thread);
+}
+
+void queues_start(void)
+{
+    for (int device = 0; device < device_count; device++) {
+        mw_list_init(&devices[device].jobs);
+        mw_list_init(&devices[device].blocking_jobs);
+        devices[device].default_queue = queue_new(device, true);
+    }
+    start_worker(&mover, "sim-gpu-copy", advance);
+    start_worker(&caller, "sim-gpu-call", run_callback);
+}
+
+queue *queue_new(int device, bool blocking)
+{
+    queue *line = record_new(sizeof *line);
+    *line =
+        (queue){.device = device, .blocking = blocking, .references = 1, .held_after = NOT_HELD};
+    mw_list_init(&line->jobs);
+    return line;
+}
+
+queue *queue_default(int device)
+{
+    return devices[device].default_queue;
+}
+
+int queue_device(const queue *line)
+{
+    return line->device;
+}
+
+void queue_abandon(queue *line)
+{
+    queue_hold(line, false);
+    queue_release(line);
+}
+
+void queue_hold(queue *line, bool held)
+{
+    if (held) {
+        if (line->held_after == NOT_HELD)
+            line->held_after = last_serial;
+        return;
+    }
+    line->held_after = NOT_HELD;
+    if (line->stalled)
+        hand_to(&mover, line);
+    line->stalled = false;
+}
+
+/* The default queue answers for all that take turns with it. */
+static const mw_list *jobs_behind(const queue *line)
+{
+    const struct device_work *device = &devices[line->device];
+    return line == device->default_queue ? &device->blocking_jobs : &line->jobs;
+}
+
+bool queue_idle(const queue *line)
+{
+    return mw_list_empty(jobs_behind(line));
+}
+
+void await_job(job *work)
+{
+    job_retain(work)->awaited = true;
+    while (!work->done)
+        pthread_cond_wait(&job_done, &model_lock);
+    job_release(work);
+}
+
+static void await_jobs(const mw_list *jobs, uint64_t through)
+{
+    for (job *work = oldest(jobs); work && work->serial <= through; work = oldest(jobs))
+        await_job(work);
+}
+
+void await_queue(queue *line)
+{
+    line->references++;
+    await_jobs(jobs_behind(line), last_serial);
+    queue_release(line);
+}
+
+void await_device(int device)
+{
+    await_jobs(&devices[device].jobs, last_serial);
+}
+
+void await_all_devices(void)
+{
+    uint64_t through = last_serial;
+    for (int device = 0; device < device_count; device++)
+        await_jobs(&devices[device].jobs, through);
+}

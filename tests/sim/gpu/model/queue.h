@@ -1,0 +1,77 @@
+/* The work behind streams, and the two threads that do it: one moves bytes, one runs callbacks. */
+#ifndef SIM_GPU_MODEL_QUEUE_H
+#define SIM_GPU_MODEL_QUEUE_H
+
+#include "base/list.h"
+#include "model/memory.h"
+
+#pragma GCC visibility push(hidden)
+
+typedef API(Stream_t) stream_handle;
+typedef API(StreamCallback_t) stream_callback;
+typedef struct queue queue;
+typedef struct job job;
+
+/* A job's place in a list that is kept in the order of submission. */
+typedef struct place {
+    mw_list node;
+    job *owner;
+} place;
+
+/* A copy, or a fill if `from` is NULL. The addresses are the host's. */
+typedef struct move {
+    char *to;
+    const char *from;
+    size_t bytes;
+    int value;
+    block *to_block, *from_block; /* NULL for pageable memory. */
+    char *snapshot;               /* Owns `from`, if the source was read during the call. */
+} move;
+
+/* One with no moves and no callback only marks a point in its queue. */
+struct job {
+    job *prerequisite; /* Holds a reference. */
+    stream_callback callback;
+    stream_handle callback_stream;
+    void *callback_argument;
+    bool done;
+
+    /* These are for queue.c alone. */
+    bool awaited;
+    long references;
+    uint64_t serial;
+    queue *home;
+    place in_queue, in_device, among_blocking;
+    mw_list parked_queues;
+
+    size_t move_count;
+    move moves[];
+};
+
+void queues_start(void);
+
+/* A blocking queue takes turns with its device's default queue. */
+queue *queue_new(int device, bool blocking);
+queue *queue_default(int device);
+int queue_device(const queue *line);
+
+/* Its remaining work is still done. */
+void queue_abandon(queue *line);
+void queue_hold(queue *line, bool held);
+bool queue_idle(const queue *line);
+
+/* With one reference, which is the caller's. */
+job *job_new(size_t move_count);
+job *job_retain(job *work);
+void job_release(job *work);
+void job_submit(job *work, queue *line);
+
+/* These wait for work that was submitted before them, and release the lock meanwhile. */
+void await_job(job *work);
+void await_queue(queue *line);
+void await_device(int device);
+void await_all_devices(void);
+
+#pragma GCC visibility pop
+
+#endif

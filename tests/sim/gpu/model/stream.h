@@ -1,0 +1,30 @@
+/* Streams and events, as the handles that callers hold. */
+#ifndef SIM_GPU_MODEL_STREAM_H
+#define SIM_GPU_MODEL_STREAM_H
+
+#include "model/queue.h"
+
+#pragma GCC visibility push(hidden)
+
+typedef API(Event_t) event_handle;
+
+/* NULL if the handle never was a stream's. */
+queue *stream_queue(stream_handle stream);
+
+status stream_create(stream_handle *stream, int device, unsigned flags);
+status stream_destroy(stream_handle stream);
+status stream_query(stream_handle stream);
+status stream_synchronize(stream_handle stream);
+status stream_wait_event(stream_handle stream, event_handle event, unsigned flags);
+status stream_add_callback(stream_handle stream, stream_callback callback, void *argument,
+                           unsigned flags);
+
+status event_create(event_handle *event, unsigned flags);
+status event_destroy(event_handle event);
+status event_record(event_handle event, stream_handle stream);
+status event_query(event_handle event);
+status event_synchronize(event_handle event);
+
+#pragma GCC visibility pop
+
+#endif
