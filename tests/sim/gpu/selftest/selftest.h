@@ -1,0 +1,63 @@
+/* What the simulator's own tests share. */
+#ifndef SIM_GPU_SELFTEST_H
+#define SIM_GPU_SELFTEST_H
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "control.h"
+#include "dialect.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define API(name) SIM_GPU_NAME(name)
+#define MIB ((size_t)1 << 20)
+
+typedef API(IpcMemHandle_t) ipc_handle;
+
+/* A test, after which no object may be left. */
+#define TEST(name)                                                                                 \
+    static void name(void **state);                                                                \
+    __attribute__((constructor)) static void add_##name(void)                                      \
+    {                                                                                              \
+        add_test(#name, name);                                                                     \
+    }                                                                                              \
+    static void name(void **state)
+void add_test(const char *name, CMUnitTestFunction test);
+
+/* A part for a fresh process to play. */
+#define ROLE(name)                                                                                 \
+    static void name(ipc_handle handle);                                                           \
+    __attribute__((constructor)) static void add_##name(void)                                      \
+    {                                                                                              \
+        add_role(#name, name);                                                                     \
+    }                                                                                              \
+    static void name(ipc_handle handle)
+void add_role(const char *name, void (*play)(ipc_handle handle));
+
+/* The process must abort with the words of `broken_rule`, or succeed if that is NULL. */
+void run_role(const char *name, const ipc_handle *handle, const char *broken_rule);
+
+#define assert_ok(call) assert_int_equal(call, API(Success))
+
+/* Also that the error is left pending, which this clears. */
+#define assert_fails(call, error)                                                                  \
+    do {                                                                                           \
+        assert_int_equal(call, API(error));                                                        \
+        assert_int_equal(API(GetLastError)(), API(error));                                         \
+    } while (0)
+
+/* Long enough for work that is wrongly free to run. */
+void linger(void);
+
+/* The first byte of device memory. */
+int peek(const void *device_pointer);
+
+#endif
