@@ -11,13 +11,16 @@ target_link_libraries(bench_raw_copy PRIVATE bench_driver moonwire_core moonwire
 add_executable(bench_footprint EXCLUDE_FROM_ALL footprint.c)
 target_link_libraries(bench_footprint PRIVATE moonwire moonwire_workload)
 
-add_executable(bench_rails EXCLUDE_FROM_ALL rails.c ../tests/sim/model/model.c)
+add_executable(bench_rails EXCLUDE_FROM_ALL rails.c rails_model.c ../tests/sim/model/model.c)
 target_include_directories(bench_rails PRIVATE ../tests)
 target_compile_options(bench_rails PRIVATE -Wno-conversion -Wno-unused-parameter)
 target_link_libraries(bench_rails PRIVATE moonwire_core moonwire_workload)
 
+add_executable(bench_idle_ub EXCLUDE_FROM_ALL rails.c rails_ub.c)
+target_link_libraries(bench_idle_ub PRIVATE moonwire moonwire_workload)
+
 add_custom_target(bench_drivers DEPENDS moonwire_command bench_raw_tcp bench_raw_copy bench_footprint
-                                        bench_rails)
+                                        bench_rails bench_idle_ub)
 if(TARGET sims)
   add_dependencies(bench_drivers sims)
 endif()

@@ -5,9 +5,7 @@ every interface. There, all contenders get the congestion control that Moonwire 
 """
 
 import argparse
-import functools
 import json
-import operator
 import os
 import statistics
 import subprocess
@@ -285,12 +283,11 @@ def report_footprint(build: Path, games: Tournament) -> None:
 def report_rails(build: Path, games: Tournament) -> None:
     """No peer runs here: these are Moonwire's own costs, over models that move no bytes."""
 
-    def medians(commands: list[list[str]], *keys: str) -> list[float]:
+    def medians(commands: list[list[str]], key: str) -> list[float]:
         runs: list[list[float]] = [[] for _ in commands]
         for _ in range(games.rounds):
             for command, figures in zip(commands, runs, strict=True):
-                report = json.loads(subprocess.check_output(command))
-                figures.append(functools.reduce(operator.getitem, keys, report))
+                figures.append(json.loads(subprocess.check_output(command))[key])
         return [statistics.median(figures) for figures in runs]
 
     def on_model(operation: str, block: int, blocks: int, *rates: float) -> list[str]:
@@ -299,10 +296,8 @@ def report_rails(build: Path, games: Tournament) -> None:
 
     def on_idle_ub(operation: str) -> list[str]:
         tool = Path(__file__).parent.parent / "tests/tools/with-sim"
-        command = ["env", f"BUILD={build}", "SIM_UB_MODE=nothing", str(tool), "--alone", "ub"]
-        command += [str(build / "bin/moonwire"), "bench", "--protocol=ub", "--json", "--noverify"]
-        shape = ["--block_size=8M", "--batch_size=1", "--buffer_size=64M"]
-        return [*command, *shape, f"--operation={operation}", f"--duration={games.seconds}"]
+        command = ["env", f"BUILD={build}", tool, "--alone", "ub", build / "bin/bench_idle_ub"]
+        return [str(part) for part in (*command, operation, 8 << 20, 1, games.seconds)]
 
     def row(label: str, figures: list[float], target: float, unit: str, **how: bool) -> list[str]:
         return [label, *(judge(figure, target, unit, **how) for figure in figures)]
@@ -317,7 +312,8 @@ def report_rails(build: Path, games: Tournament) -> None:
             commands = [on_model(each, block, 1, *rates) for each in OPERATIONS]
             shares = [100 * each / sum(rates) for each in medians(commands, "throughput_gb_s")]
             rows.append(row(f"Of {label} GB/s, one {size} entry at a time", shares, 95, "%"))
-    costs = medians([on_idle_ub(each) for each in OPERATIONS], "latency_us", "p50")
+    speeds = medians([on_idle_ub(each) for each in OPERATIONS], "throughput_gb_s")
+    costs = [(8 << 20) / speed / 1000 for speed in speeds]
     rows.append(row("8 MiB on the do-nothing UB simulator", costs, 80, " us", at_most=True))
     print_table("Rails", list(OPERATIONS), rows)
 

@@ -1,9 +1,11 @@
-/* The scheduler's own cost and balance, over the model fabric, which moves no bytes. Prints JSON.
+/* The scheduler's own cost and balance, with both engines in one process. Prints JSON.
  *
- * Usage: bench_rails OPERATION BLOCK_BYTES BLOCKS SECONDS [GB/S OF EACH RAIL...]
- * With no rates there are four rails, and they complete at once. */
+ * Usage: PROGRAM read|write BLOCK_BYTES BLOCKS SECONDS [ARGUMENTS FOR THE FABRIC...] */
+#include "rails.h"
+
 #include "bench/histogram.h"
-#include "sim/model/model.h"
+
+#include <moonwire/moonwire.h>
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,11 +21,12 @@ static void check(mw_status status)
     }
 }
 
-static mw_peer connect_engines(mw_engine engines[2], void *memory, size_t bytes)
+static mw_peer connect_engines(const char *protocol, mw_engine engines[2], void *memory,
+                               size_t bytes)
 {
     mw_engine_info info = MW_ENGINE_INFO;
     for (int i = 0; i < 2; i++) {
-        check(mw_engine_create(&MW_ENGINE_OPTIONS(.protocol = "model"), &engines[i]));
+        check(mw_engine_create(&MW_ENGINE_OPTIONS(.protocol = protocol), &engines[i]));
         check(mw_register(engines[i], memory, bytes, MW_READ_WRITE));
     }
     check(mw_engine_query(engines[1], &info));
@@ -42,17 +45,12 @@ static uint64_t repeat(mw_engine engine, const mw_request *request, double secon
 
 int main(int argc, char **argv)
 {
-    if (argc < 5 || argc > 5 + MW_MAX_NICS) {
-        fputs("usage: bench_rails read|write BLOCK_BYTES BLOCKS SECONDS [GB/S...]\n", stderr);
+    if (argc < 5) {
+        fputs("usage: bench_rails read|write BLOCK_BYTES BLOCKS SECONDS [...]\n", stderr);
         return EXIT_FAILURE;
     }
     size_t block = strtoull(argv[2], NULL, 10);
     size_t count = strtoull(argv[3], NULL, 10);
-    model.moves_no_bytes = true;
-    model.nic_count = argc > 5 ? (unsigned)argc - 5 : 4;
-    for (int i = 5; i < argc; i++)
-        model.nics[i - 5].bytes_per_ns = strtod(argv[i], NULL);
-
     char *memory = mmap(NULL, block * count, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     mw_entry *entries = calloc(count, sizeof *entries);
@@ -60,7 +58,8 @@ int main(int argc, char **argv)
         entries[i] =
             (mw_entry){memory + i * block, (uintptr_t)memory + (count - 1 - i) * block, block};
     mw_engine engines[2];
-    mw_request request = MW_REQUEST(.peer = connect_engines(engines, memory, block * count),
+    mw_request request = MW_REQUEST(.peer = connect_engines(prepare_fabric(argc - 5, argv + 5),
+                                                            engines, memory, block * count),
                                     .op = strcmp(argv[1], "write") == 0 ? MW_WRITE : MW_READ,
                                     .entries = entries, .entry_count = count);
     repeat(engines[0], &request, 0.1);

@@ -14,6 +14,7 @@ endfunction()
 
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sims)
 
+add_subdirectory(gpu)
 add_subdirectory(ub)
 sim_module(ub fabric_ub transport/ub/urma sim_urma)
 target_compile_definitions(fabric_ub_on_sim_urma PRIVATE UB_HAS_BLOBS)

@@ -129,19 +129,16 @@ static bool has_free_slot(const shm_lane *lane)
 static void start_slice(shm_lane *lane, mw_slice *slice)
 {
     const mw_lanes *set = lane->base.set;
-    if (slice->bytes > SHM_SLOT_BYTES) {
-        break_lane(lane, MW_ERR_UNSUPPORTED, "a slice that was cut for another path is too large");
-    } else if (!lane->connection->direct || !shm_copy_through_views(lane, slice)) {
+    if (!lane->connection->direct || !shm_copy_through_views(lane, slice)) {
         bool worth_pulling =
             slice->bytes >= SMALLEST_PULL && slice->bytes / slice->count >= SMALLEST_PULLED_SPAN;
         request(lane, slice,
                 worth_pulling && may_pull(lane, slice->op) ? SHM_BY_PULL : SHM_THROUGH_SLOT);
-        return;
     } else if (target_lives(lane)) { /* A mapping outlives its owner, but a write to it is lost. */
         set->host->finish(set->route, slice);
-        return;
+    } else {
+        set->host->give_back(set->route, slice);
     }
-    set->host->give_back(set->route, slice);
 }
 
 /* Each half moves at most a slice's worth, so that other lanes on the thread get their turn. */
