@@ -64,6 +64,21 @@ static void print_nics(const json_t *details)
     }
 }
 
+static const char *presence(const json_t *place, const char *ability)
+{
+    return json_is_true(json_object_get(place, ability)) ? "present" : "absent";
+}
+
+static void print_places(const json_t *places)
+{
+    for (size_t i = 0; i < json_array_size(places); i++) {
+        const json_t *place = json_array_get(places, i);
+        printf("      %-12s %s; dma-buf %s, fabric handles %s, batched copies %s\n",
+               text_of(place, "location"), text_of(place, "bus_id"), presence(place, "dma_buf"),
+               presence(place, "fabric_handles"), presence(place, "batched_copies"));
+    }
+}
+
 static void print_availability(const json_t *list)
 {
     for (size_t i = 0; i < json_array_size(list); i++) {
@@ -71,6 +86,7 @@ static void print_availability(const json_t *list)
         printf("  %-16s %s%s\n", text_of(item, "name"),
                is_available(item) ? "available" : "unavailable: ", text_of(item, "reason"));
         print_nics(json_object_get(item, "details"));
+        print_places(json_object_get(item, "places"));
     }
 }
 
@@ -85,8 +101,7 @@ static void print_description(json_t *description)
     print_availability(json_object_get(description, "modules"));
 
     puts("\nDevices");
-    json_array_foreach (json_object_get(description, "devices"), index, item)
-        printf("  %s\n", text_of(item, "name"));
+    print_availability(json_object_get(description, "devices"));
 
     puts("\nSettings");
     json_array_foreach (json_object_get(description, "settings"), index, item) {

@@ -12,11 +12,12 @@ function(moonwire_module_library target name folder)
 endfunction()
 
 # Called from a module's own CMakeLists.txt, with `kind` set. NEEDS is a pkg-config name; or, with
-# FOUND, the name of something that the caller has looked for and gives as LINK.
+# FOUND, the name of something that the caller has looked for and gives as LINK. SIGN is as in
+# base/modules.h.
 function(moonwire_module name)
-  cmake_parse_arguments(module "" "NEEDS;FOUND" "SOURCES;LINK" ${ARGN})
+  cmake_parse_arguments(module "" "NEEDS;FOUND;SIGN" "SOURCES;LINK" ${ARGN})
   set_property(GLOBAL APPEND_STRING PROPERTY moonwire_known_modules
-               "{\"${kind}\", \"${name}\", \"${module_NEEDS}\"}, ")
+               "{\"${kind}\", \"${name}\", \"${module_NEEDS}\", \"${module_SIGN}\"}, ")
   set(target ${kind}_${name})
   if(NOT DEFINED module_FOUND)
     pkg_check_modules(FOR_${target} QUIET IMPORTED_TARGET ${module_NEEDS})

@@ -16,7 +16,7 @@ endfunction()
 
 include(${PROJECT_SOURCE_DIR}/cmake/modules.cmake)
 
-set(builtins "#include \"engine/plugins.h\"\n")
+set(builtins "#include \"engine/devices.h\"\n#include \"engine/plugins.h\"\n")
 foreach(kind transport device)
   file(GLOB folders CONFIGURE_DEPENDS ${kind}/*/CMakeLists.txt)
   foreach(folder ${folders})

@@ -136,9 +136,9 @@ bool arena_begin_round(arena *memory)
     if (remote_changes &&
         !give_order(memory, ORDER_FILL, writing ? memory->blank_seed : SOURCE_SEED, &id))
         return false;
-    if (first || !writing)
-        pattern_fill(memory->local.buffer, writing ? SOURCE_SEED : memory->blank_seed, 0,
-                     memory->bytes);
+    if ((first || !writing) &&
+        !node_fill(&memory->local, writing ? SOURCE_SEED : memory->blank_seed, memory->bytes))
+        return false;
     return !remote_changes || await_answer(memory, id);
 }
 
@@ -182,8 +182,9 @@ bool arena_end_round(arena *memory)
     uint64_t expected = predict_hash(memory);
     if (writing && !await_answer(memory, id))
         return false;
-    uint64_t actual = writing ? le64toh(memory->last_answer.hash)
-                              : XXH3_64bits(memory->local.buffer, memory->bytes);
+    uint64_t actual = le64toh(memory->last_answer.hash);
+    if (!writing && !node_hash(&memory->local, memory->bytes, &actual))
+        return false;
     return actual == expected ||
            complain("verification failed: the destination does not hold what was sent (if "
                     "another initiator shares the target, use --noverify)");

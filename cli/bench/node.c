@@ -1,5 +1,6 @@
 #include "bench/node.h"
 
+#include "bench/pattern.h"
 #include "cli.h"
 
 #include <errno.h>
@@ -11,6 +12,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+enum { PIECE_BYTES = 4 << 20 }; /* of a device's memory, on its way to or from the host */
 enum { MOST_NUMA_NODES = 1024, MASK_WORD_BITS = 8 * sizeof(unsigned long) };
 
 /* The engine has accepted the location, so it is "cpu" or "cpu:N". */
@@ -31,16 +36,37 @@ static bool place_on_node(const node *end, const char *location)
     return numa_node == 0 || complain("--memory=%s: %s", location, strerror(errno));
 }
 
-static bool provide_buffer(node *end, const bench_options *options)
+/* Not while the flags are read: a runtime that has been started does not survive a fork. */
+static bool find_gpu(node *end, int64_t gpu_id)
+{
+    char *text = NULL;
+    if (mw_describe(&text) != MW_OK)
+        return complain("%s", mw_last_error());
+    json_t *description = json_loads(text, 0, NULL);
+    const json_t *devices = json_object_get(description, "devices");
+    const json_t *gpu = NULL;
+    for (size_t i = 0; i < json_array_size(devices) && !gpu; i++)
+        gpu = json_array_get(json_object_get(json_array_get(devices, i), "places"),
+                             gpu_id < 0 ? 0 : (size_t)gpu_id);
+    bool found = gpu != NULL;
+    if (found)
+        snprintf(end->location, sizeof end->location, "%s",
+                 json_string_value(json_object_get(gpu, "location")));
+    json_decref(description);
+    mw_free(text);
+    return found || complain("--use_vram: there is no such GPU; `moonwire info` lists the devices");
+}
+
+static bool provide_buffer(node *end, const bench_options *options, const char *location)
 {
     /* Every page gets touched, so overcommitting would end in a kill instead of an error. */
     size_t installed = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
     void *buffer = MAP_FAILED;
-    if (end->bytes <= installed / (options->mode ? 1 : 2)) {
+    if (!is_host_memory(location) || end->bytes <= installed / (options->mode ? 1 : 2)) {
         if (strcmp(options->allocator, "system") == 0)
             buffer =
                 mmap(NULL, end->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        else if (mw_allocate(end->engine, end->bytes, options->memory, &buffer) != MW_OK)
+        else if (mw_allocate(end->engine, end->bytes, location, &buffer) != MW_OK)
             return complain("%s", mw_last_error());
     }
     if (buffer == MAP_FAILED)
@@ -70,9 +96,13 @@ bool node_start(node *end, const bench_options *options, const char *name, mw_ac
                                             .protocol = options->protocol, .settings = settings),
                          &end->engine) != MW_OK)
         return complain("%s", mw_last_error());
-    if (!provide_buffer(end, options))
+    snprintf(end->location, sizeof end->location, "%s", options->memory);
+    if (options->use_vram && !find_gpu(end, options->gpu_id))
         return false;
-    mw_region region = {end->buffer, end->bytes, access, options->memory};
+    const char *location = options->use_vram ? end->location : options->memory;
+    if (!provide_buffer(end, options, location))
+        return false;
+    mw_region region = {end->buffer, end->bytes, access, location};
     if (mw_register_batch(end->engine, &region, 1) != MW_OK)
         return complain("%s", mw_last_error());
     return !end->mapped_here || place_on_node(end, options->memory);
@@ -84,4 +114,42 @@ void node_stop(node *end)
         mw_engine_destroy(end->engine);
     if (end->mapped_here)
         munmap(end->buffer, end->bytes);
+}
+
+static size_t piece_at(size_t offset, size_t bytes)
+{
+    return bytes - offset < PIECE_BYTES ? bytes - offset : PIECE_BYTES;
+}
+
+static uint8_t piece[PIECE_BYTES];
+
+bool node_fill(const node *end, uint64_t seed, size_t bytes)
+{
+    if (is_host_memory(end->location)) {
+        pattern_fill(end->buffer, seed, 0, bytes);
+        return true;
+    }
+    for (size_t offset = 0; offset < bytes; offset += PIECE_BYTES) {
+        pattern_fill(piece, seed, offset, piece_at(offset, bytes));
+        if (mw_copy(end->engine, end->buffer + offset, piece, piece_at(offset, bytes)) != MW_OK)
+            return complain("%s", mw_last_error());
+    }
+    return true;
+}
+
+bool node_hash(const node *end, size_t bytes, uint64_t *hash)
+{
+    if (is_host_memory(end->location)) {
+        *hash = XXH3_64bits(end->buffer, bytes);
+        return true;
+    }
+    XXH3_state_t state = {0};
+    XXH3_64bits_reset(&state);
+    for (size_t offset = 0; offset < bytes; offset += PIECE_BYTES) {
+        if (mw_copy(end->engine, piece, end->buffer + offset, piece_at(offset, bytes)) != MW_OK)
+            return complain("%s", mw_last_error());
+        XXH3_64bits_update(&state, piece, piece_at(offset, bytes));
+    }
+    *hash = XXH3_64bits_digest(&state);
+    return true;
 }

@@ -8,13 +8,11 @@
 #define GIB (INT64_C(1) << 30)
 #define LARGEST_BUFFER (65536 * GIB)
 
-/* Mooncake's flags for hardware that this build has no back end for. */
-typedef struct hardware_flags {
+/* Mooncake's flags that have no effect here. */
+typedef struct idle_flags {
     const char *backend;
-    bool use_vram;
     bool init_mem;
-    int64_t gpu_id;
-} hardware_flags;
+} idle_flags;
 
 mw_op operation_of(const bench_options *options)
 {
@@ -50,10 +48,18 @@ static bool check_workload(bench_options *options)
     return true;
 }
 
-static bool check_hardware(const hardware_flags *hardware)
+bool is_host_memory(const char *location)
 {
-    if (hardware->use_vram)
-        return complain("--use_vram: there is no GPU back end; `moonwire info` lists the devices");
+    return strcspn(location, ":") == 3 && strncmp(location, "cpu", 3) == 0;
+}
+
+static bool check_memory(const bench_options *options)
+{
+    if (options->use_vram && strcmp(options->memory, "cpu") != 0)
+        return complain("--use_vram does not go with --memory, which names the device itself");
+    if (strcmp(options->allocator, "system") == 0 &&
+        (options->use_vram || !is_host_memory(options->memory)))
+        return complain("--allocator=system gives only host memory");
     return true;
 }
 
@@ -76,7 +82,7 @@ bool parse_bench_options(int argc, char **argv, bench_options *options, int *exi
         .report_precision = 2,
     };
     bench_options *o = options;
-    hardware_flags hardware = {0};
+    idle_flags idle = {0};
     const flag flags[] = {
         {"mode", "target or initiator; with neither, both run on loopback", .text = &o->mode,
          .choices = "target|initiator"},
@@ -86,7 +92,8 @@ bool parse_bench_options(int argc, char **argv, bench_options *options, int *exi
         {"metadata_server", "How peers are found", .text = &o->metadata_server},
         {"protocol", "A transport, or auto", .text = &o->protocol},
         {"operation", "read or write", .text = &o->operation, .choices = "read|write"},
-        {"memory", "Where the buffers are: cpu, or cpu:N for a NUMA node", .text = &o->memory},
+        {"memory", "Where the buffers are: cpu, cpu:N for a NUMA node, or a device such as cuda:0",
+         .text = &o->memory},
         {"allocator", "engine, whose memory local peers can map, or system", .text = &o->allocator,
          .choices = "engine|system"},
         {"buffer_size", "Bytes on each side; numbers take K, M and G", .number = &o->buffer_size,
@@ -118,10 +125,11 @@ bool parse_bench_options(int argc, char **argv, bench_options *options, int *exi
         {"nic_priority_matrix", "A JSON file of which NICs serve which memory",
          .text = &o->nic_priority_matrix},
         {"auto_discovery", "Ignore those two", .toggle = &o->auto_discovery},
-        {"backend", "Mooncake's; not used", .text = &hardware.backend, .choices = "classic|tent"},
-        {"init_mem", "Mooncake's; memory is always initialised", .toggle = &hardware.init_mem},
-        {"use_vram", "Mooncake's; must be false", .toggle = &hardware.use_vram},
-        {"gpu_id", "Mooncake's; not used", .number = &hardware.gpu_id, .least = -1, .most = 1024},
+        {"backend", "Mooncake's; not used", .text = &idle.backend, .choices = "classic|tent"},
+        {"init_mem", "Mooncake's; memory is always initialised", .toggle = &idle.init_mem},
+        {"use_vram", "Put the buffers on a GPU of whichever vendor", .toggle = &o->use_vram},
+        {"gpu_id", "Which GPU that is; -1 means the first", .number = &o->gpu_id, .least = -1,
+         .most = 1024},
         {0},
     };
     const command_line command = {
@@ -131,5 +139,5 @@ bool parse_bench_options(int argc, char **argv, bench_options *options, int *exi
                    "verifies the data outside the timed part, and reports throughput and latency.",
         .flags = flags};
     return parse_flags(&command, argc, argv, exit_status) && check_roles(options) &&
-           check_workload(options) && check_hardware(&hardware);
+           check_workload(options) && check_memory(options);
 }

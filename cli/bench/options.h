@@ -20,6 +20,7 @@ typedef struct bench_options {
     const char *nic_priority_matrix;
     const char *memory;
     const char *allocator;
+    int64_t gpu_id;
     int64_t buffer_size;
     int64_t batch_size;
     int64_t block_size;
@@ -30,6 +31,7 @@ typedef struct bench_options {
     int64_t requests;
     int64_t tp;
     int64_t page_tokens;
+    bool use_vram;
     bool verify;
     bool json;
     bool auto_discovery;
@@ -41,5 +43,6 @@ typedef struct bench_options {
 bool parse_bench_options(int argc, char **argv, bench_options *options, int *exit_status);
 
 mw_op operation_of(const bench_options *options);
+bool is_host_memory(const char *location);
 
 #endif

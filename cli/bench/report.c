@@ -34,15 +34,16 @@ static double bytes_per_second(const results *measured)
                                      : 0;
 }
 
-static json_t *as_json(const bench_options *options, const char *transport, const results *measured)
+static json_t *as_json(const arena *memory, const char *transport, const results *measured)
 {
+    const bench_options *options = memory->options;
     json_t *report = json_pack(
         "{s:s, s:s, s:s, s:s, s:I, s:I, s:I, s:f, s:f, s:{s:f, s:f}, s:b}", "transport", transport,
-        "operation", options->operation, "memory", options->memory, "allocator", options->allocator,
-        "bytes", (json_int_t)measured->bytes, "requests", (json_int_t)measured->latencies.total,
-        "entries", (json_int_t)measured->entries, "seconds", (double)measured->nanoseconds / 1e9,
-        "throughput_gb_s", bytes_per_second(measured) / 1e9, "latency_us", "p50",
-        histogram_percentile_us(&measured->latencies, 50), "p99",
+        "operation", options->operation, "memory", memory->local.location, "allocator",
+        options->allocator, "bytes", (json_int_t)measured->bytes, "requests",
+        (json_int_t)measured->latencies.total, "entries", (json_int_t)measured->entries, "seconds",
+        (double)measured->nanoseconds / 1e9, "throughput_gb_s", bytes_per_second(measured) / 1e9,
+        "latency_us", "p50", histogram_percentile_us(&measured->latencies, 50), "p99",
         histogram_percentile_us(&measured->latencies, 99), "verified", options->verify);
     json_t *workload =
         options->model ? json_pack("{s:s, s:I}", "model", options->model, "tokens",
@@ -75,14 +76,30 @@ static void print_text(const bench_options *options, const char *transport, cons
            histogram_percentile_us(&measured->latencies, 99) / scale, unit);
 }
 
+typedef struct busiest {
+    char transport[MW_LABEL_SIZE];
+    uint64_t bytes;
+} busiest;
+
+/* Device memory may go another way than the peer's main one. */
+static void find_busiest(void *context, const mw_counters *row)
+{
+    busiest *found = context;
+    uint64_t bytes = row->bytes_read + row->bytes_written;
+    if (row->inbound || bytes <= found->bytes)
+        return;
+    found->bytes = bytes;
+    snprintf(found->transport, sizeof found->transport, "%s", row->transport);
+}
+
 bool print_report(const arena *memory, const results *measured)
 {
     show_progress("%s", "");
-    mw_peer_info peer = MW_PEER_INFO;
-    if (mw_peer_query(memory->local.engine, memory->peer, &peer) != MW_OK)
+    busiest used = {0};
+    if (mw_engine_counters(memory->local.engine, find_busiest, &used) != MW_OK)
         return complain("%s", mw_last_error());
     if (memory->options->json)
-        return print_json(as_json(memory->options, peer.transport, measured));
-    print_text(memory->options, peer.transport, measured);
+        return print_json(as_json(memory, used.transport, measured));
+    print_text(memory->options, used.transport, measured);
     return true;
 }

@@ -1,7 +1,6 @@
 #include "bench/target.h"
 
 #include "bench/node.h"
-#include "bench/pattern.h"
 #include "cli.h"
 
 #include <endian.h>
@@ -15,9 +14,6 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 typedef struct target_state {
     node end;
@@ -37,21 +33,22 @@ static bool obey(target_state *target, const mw_notification *notification)
     /* The answers are withdrawn meanwhile, so that nobody reads half of one. */
     mw_engine engine = target->end.engine;
     if (mw_unregister(engine, target->answers, 0, MW_FOREVER) != MW_OK)
+        return complain("%s", mw_last_error());
+    uint64_t hash = 0;
+    if (le64toh(given.verb) == ORDER_FILL ? !node_fill(&target->end, le64toh(given.seed), bytes)
+                                          : !node_hash(&target->end, bytes, &hash))
         return false;
-    answer result = {.id = given.id};
-    if (le64toh(given.verb) == ORDER_FILL)
-        pattern_fill(target->end.buffer, le64toh(given.seed), 0, bytes);
-    else
-        result.hash = htole64(XXH3_64bits(target->end.buffer, bytes));
+    answer result = {.id = given.id, .hash = htole64(hash)};
     target->answers[le64toh(given.id) % ANSWER_SLOTS] = result;
-    return mw_register(engine, target->answers, sizeof target->answers, MW_READ_ONLY) == MW_OK;
+    return mw_register(engine, target->answers, sizeof target->answers, MW_READ_ONLY) == MW_OK ||
+           complain("%s", mw_last_error());
 }
 
 static bool serve_until_readable(target_state *target, int stop_fd)
 {
     mw_engine engine = target->end.engine;
     struct pollfd events[] = {{.fd = stop_fd, .events = POLLIN}, {.events = POLLIN}};
-    bool healthy = mw_engine_fd(engine, &events[1].fd) == MW_OK;
+    bool healthy = mw_engine_fd(engine, &events[1].fd) == MW_OK || complain("%s", mw_last_error());
     while (healthy && events[0].revents == 0) {
         poll(events, 2, -1);
         mw_engine_fd_clear(engine);
@@ -61,7 +58,7 @@ static bool serve_until_readable(target_state *target, int stop_fd)
             mw_free(notification);
         }
     }
-    return healthy || complain("%s", mw_last_error());
+    return healthy;
 }
 
 static bool start(target_state *target, const bench_options *options, const char *name)

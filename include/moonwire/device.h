@@ -1,4 +1,8 @@
-/* Moonwire: the interface between the engine and a kind of memory, such as a GPU runtime's. */
+/* Moonwire: the interface between the engine and a kind of memory, such as a GPU runtime's.
+ *
+ * Any thread may call an operation, and none changes that thread's current device. `index` is the
+ * runtime's number for a device, or -1 for the current one. An operation that gives text gives NULL
+ * on success, and else the cause, which is valid until the thread's next call. */
 #ifndef MOONWIRE_DEVICE_H
 #define MOONWIRE_DEVICE_H
 
@@ -32,22 +36,66 @@ typedef struct mw_memory {
 typedef struct mw_place {
     char location[MW_LABEL_SIZE];
     char bus_id[MW_LABEL_SIZE];
+    bool has_dma_buf, has_fabric_handles, has_batched_copies;
 } mw_place;
 
+typedef struct mw_device_copy {
+    void *to;
+    const void *from;
+    uint64_t bytes;
+} mw_device_copy;
+
+/* Names a whole allocation for other processes on this machine. */
+typedef struct mw_ipc_handle {
+    uint64_t base; /* the owner's address for it */
+    uint32_t size;
+    uint8_t bytes[256];
+} mw_ipc_handle;
+
+/* A module exports one as `mw_module`. */
 struct mw_device_ops {
     size_t size;
     uint32_t version;
     const char *name; /* the first part of a location: "cpu" in "cpu:0" */
-    int rank;         /* of the devices that claim a range, the highest gets it */
+    int rank;         /* devices are asked about a range in falling order of it; the host's is 0 */
 
-    /* Given `address`, `length` and the `index` that the caller named (or -1), fills in `index`,
-     * `cpu_accessible` and `writable`. Any thread; may block. Returns NULL if the range is this
-     * device's, and otherwise a static string that says why not. */
+    /* Given `address`, `length` and the `index` that the caller named (or -1), fills in the rest
+     * but for `access` and `share_fd`, or says why the range is not this device's. May block. */
     const char *(*identify)(mw_memory *memory);
+
+    /* The rest is for memory that the processor cannot use. */
+
+    const char *(*count)(int *devices);
+    const char *(*describe)(int index, mw_place *place);
+
+    /* These four may wait for all of a device's work. Memory comes zeroed. */
+    const char *(*allocate)(int index, uint64_t bytes, void **memory);
+    void (*release)(int index, void *memory);
+    const char *(*allocate_pinned)(int index, uint64_t bytes, void **memory);
+    void (*release_pinned)(int index, void *memory);
+
+    /* Our streams never wait for the program's. */
+    const char *(*stream_create)(int index, void **stream);
+    void (*stream_destroy)(int index, void *stream);
+    const char *(*stream_wait)(int index, void *stream);
+    /* Queues copies to or from its memory, in any order. After a failure some may be queued. */
+    const char *(*copy)(int index, void *stream, const mw_device_copy *copies, size_t count);
+
+    const char *(*event_create)(int index, void **event);
+    void (*event_destroy)(int index, void *event);
+    const char *(*event_record)(int index, void *event, void *stream);
+    const char *(*event_wait)(int index, void *event);
+    const char *(*event_query)(int index, void *event, bool *reached);
 
     /* The rest is optional. */
 
-    size_t (*list_places)(mw_place *places, size_t most);
+    /* Holds the stream up until `function`, which must not use the runtime, has returned. */
+    const char *(*stream_call)(int index, void *stream, void (*function)(void *argument),
+                               void *argument);
+    /* A process opens each handle once at a time, and never its own. Closing may wait. */
+    const char *(*export_handle)(const mw_memory *memory, mw_ipc_handle *handle);
+    const char *(*open_handle)(int index, const mw_ipc_handle *handle, void **base);
+    void (*close_handle)(int index, void *base);
     /* A dma-buf that holds `length` bytes from `start`, and where in it they begin; or -1. */
     int (*export_dma_buf)(const mw_memory *memory, uint64_t start, uint64_t length,
                           uint64_t *offset);

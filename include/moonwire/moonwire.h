@@ -64,6 +64,10 @@ mw_status mw_describe(char **json);
  * or it is a secret. */
 const char *mw_setting_in_environment(const char *name);
 
+/* Whether the module for a kind of memory, such as "cuda", loads. It starts no runtime, and so does
+ * not say whether the machine has such a device. */
+int mw_has_device(const char *name);
+
 /* Frees what the library allocated for the caller. NULL is allowed. */
 void mw_free(void *memory);
 
@@ -150,7 +154,8 @@ typedef struct mw_region {
     void *address;
     uint64_t length;
     mw_access access;
-    /* Where the memory is, such as "cpu" or "cpu:1" (a NUMA node). NULL or "*" finds out. */
+    /* Where the memory is, such as "cpu", "cpu:1" (a NUMA node) or "cuda:0". NULL or "*" finds out.
+     */
     const char *location;
 } mw_region;
 
@@ -158,7 +163,8 @@ typedef struct mw_region {
  * move it. For that, register it whole: a region that is only part of it is copied like any other.
  * From 2 MiB up it is aligned to 2 MiB, and on huge pages where the system gives them. `location`
  * is "cpu:N" for a NUMA node, or NULL for the calling thread's. Each allocation holds a
- * descriptor, is absent from forked children, and ends with its engine at the latest. */
+ * descriptor, is absent from forked children, and ends with its engine at the latest.
+ * With a location such as "cuda:0", it is that device's memory, zeroed. */
 mw_status mw_allocate(mw_engine engine, uint64_t bytes, const char *location, void **memory);
 
 /* MW_ERR_BUSY: some of it is still registered. */
@@ -166,7 +172,8 @@ mw_status mw_deallocate(mw_engine engine, void *memory);
 
 /* For callers that cannot revoke their pointers to an allocation. Forked children then share it,
  * and if the engine ends first, the contents stay in place until munmap(memory, *mapped_bytes).
- * Unregister it before that end, which otherwise has to copy it to shut peers out. */
+ * Unregister it before that end, which otherwise has to copy it to shut peers out.
+ * MW_ERR_UNSUPPORTED: it is a device's. */
 mw_status mw_allocation_keep(mw_engine engine, void *memory, size_t *mapped_bytes);
 
 /* Makes memory usable in transfers, at once, also for peers that are already connected. Ranges
@@ -186,6 +193,10 @@ mw_status mw_register_batch(mw_engine engine, const mw_region *regions, size_t c
 mw_status mw_unregister(mw_engine engine, void *address, uint64_t length, int64_t timeout_ms);
 mw_status mw_unregister_batch(mw_engine engine, const mw_region *regions, size_t count,
                               int64_t timeout_ms);
+
+/* Copies between host memory and registered device memory, and waits for it: for programs that have
+ * no runtime of their own to do that with. */
+mw_status mw_copy(mw_engine engine, void *to, const void *from, uint64_t bytes);
 
 /* ---- Peers ---------------------------------------------------------------------------------- */
 
@@ -277,6 +288,17 @@ typedef struct mw_pages {
 
 #define MW_PAGES(...) ((mw_pages){.size = sizeof(mw_pages), __VA_ARGS__})
 
+/* A stream of a GPU's runtime. */
+typedef struct mw_stream {
+    size_t size;
+    void *handle; /* such as a cudaStream_t; NULL is the default stream */
+    /* Its device, such as "cuda:0". NULL means that of the transfer's first entry, or for host
+     * memory the calling thread's current one. */
+    const char *location;
+} mw_stream;
+
+#define MW_STREAM(...) ((mw_stream){.size = sizeof(mw_stream), __VA_ARGS__})
+
 /* Entries, like requests, run in no particular order. A bad entry fails alone. */
 typedef struct mw_request {
     size_t size;
@@ -296,6 +318,8 @@ typedef struct mw_request {
     uint64_t incarnation;
     /* Text that goes with the notification, such as the name of an agent. NULL means "". */
     const char *notification_label;
+    /* If not NULL, nothing is sent until the work that is now in this stream has been done. */
+    const mw_stream *after;
 } mw_request;
 
 #define MW_REQUEST(...) ((mw_request){.size = sizeof(mw_request), __VA_ARGS__})
@@ -337,13 +361,17 @@ mw_status mw_transfer_entries(mw_engine engine, mw_transfer transfer, size_t fir
  * does. Entries that had not finished get MW_ERR_CANCELLED. Other transfers go on. */
 mw_status mw_transfer_cancel(mw_engine engine, mw_transfer transfer);
 
+/* Has the work that the stream gets from now on wait until the transfer has ended, in any way. The
+ * stream is not told the result. */
+mw_status mw_transfer_hold_stream(mw_engine engine, mw_transfer transfer, const mw_stream *stream);
+
 /* Frees the handle, cancelling the transfer first if it still runs. */
 mw_status mw_transfer_release(mw_engine engine, mw_transfer transfer);
 
 /* Sleeps until `*word`, which peers write on any transport, is `at_least` or more, and gives
  * MW_OK; or gives MW_PENDING. It says nothing of other bytes: a writer finishes its data first, and
  * then writes the word. The word is aligned, and its values only grow.
- * MW_ERR_LOCAL_RANGE: it is not, or no longer, registered MW_READ_WRITE. */
+ * MW_ERR_LOCAL_RANGE: it is not, or no longer, host memory that is registered MW_READ_WRITE. */
 mw_status mw_wait_for_write(mw_engine engine, const uint64_t *word, uint64_t at_least,
                             int64_t timeout_ms);
 

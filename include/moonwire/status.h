@@ -33,7 +33,8 @@ extern "C" {
     X(MW_ERR_DENIED, -21, "the secret or the password was not accepted")                           \
     X(MW_ERR_CHECKSUM, -22, "the data was damaged on its way")                                     \
     X(MW_ERR_CONFLICT, -23, "the name is taken, or the condition does not hold")                   \
-    X(MW_ERR_METADATA, -24, "the metadata store failed")
+    X(MW_ERR_METADATA, -24, "the metadata store failed")                                           \
+    X(MW_ERR_DEVICE, -25, "a device's runtime failed")
 
 /* Negative values are errors. */
 typedef enum mw_status {

@@ -69,6 +69,26 @@ typedef struct mw_published {
     const char *descriptor, *our_name; /* valid during the call */
 } mw_published;
 
+/* Addresses that are all of one kind. */
+typedef struct mw_stretch {
+    uint64_t start, end;
+    const mw_device_ops *device; /* NULL: the processor's */
+    int index;
+} mw_stretch;
+
+/* An order to move spans' `local` bytes, from `offset` into the first on, through pinned chunks. */
+typedef struct mw_stage {
+    const mw_entry *spans; /* one without `local` gives zeros, or swallows its bytes */
+    uint32_t count;
+    bool outwards; /* out of the spans */
+    uint64_t offset;
+    /* Takes bytes from the chunk, or fills it, and says how many. Taking fewer than all, or giving
+     * none, ends the order. */
+    uint64_t (*pass)(struct mw_stage *order, uint8_t *chunk, uint64_t bytes);
+    void *context;
+    uint64_t moved; /* so far */
+} mw_stage;
+
 /* What the engine does for a transport. Any thread may call these, and none blocks.
  * Times are CLOCK_MONOTONIC, in nanoseconds. */
 typedef struct mw_transport_host {
@@ -117,7 +137,8 @@ typedef struct mw_transport_host {
     bool (*derive)(const mw_core *core, void *bytes, size_t count);
 
     /* Gives back a slice whose memory this transport cannot carry. The rest of its transfer takes
-     * the next best route, or ends with this status and cause if there is none. */
+     * the next best route, or ends with this status and cause if there is none. Only MW_ERR_DEVICE
+     * lets it take an understudy. */
     void (*decline)(mw_route *route, mw_slice *slice, mw_status status, const char *cause);
 
     /* For messages. */
@@ -126,6 +147,14 @@ typedef struct mw_transport_host {
     size_t (*list_places)(mw_place *places, size_t most);
     /* Asks for a call of `next_handshake`. */
     void (*want_handshake)(mw_route *route);
+
+    /* Whose the registered memory at an address is. A `stretch` that holds it is left as it is, so
+     * start with a zeroed one. */
+    void (*locate)(mw_core *core, uint64_t address, mw_stretch *stretch);
+    /* Whether any span's `local` memory is closed to the processor. */
+    bool (*is_on_device)(mw_core *core, const mw_entry *spans, uint32_t count);
+    /* For such spans. Waits for the device, and leaves no copy under way. */
+    mw_status (*stage)(mw_core *core, mw_stage *order);
 } mw_transport_host;
 
 typedef struct mw_transport_ops {
@@ -220,6 +249,16 @@ typedef struct mw_transport_ops {
     /* Any thread. As mw_engine_set_matrix(), and its part of mw_engine_describe(). */
     mw_status (*set_matrix)(void *transport, const char *json);
     char *(*describe)(void *transport);
+
+    /* For transports that carry only some kinds of memory. */
+
+    /* It gets only transfers that start in the memory of a device with IPC handles, and is not
+     * connected before the first. */
+    bool uses_ipc_handles;
+    /* Optional. Transports, with commas, that carry the other kinds if this one is demanded. */
+    const char *understudies;
+    /* Optional. Its other names, with commas. */
+    const char *aliases;
 } mw_transport_ops;
 
 #ifdef __cplusplus

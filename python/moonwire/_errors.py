@@ -32,6 +32,7 @@ class Status(IntEnum):
     CHECKSUM = -22
     CONFLICT = -23
     METADATA = -24
+    DEVICE = -25
 
 
 _classes: dict[int, type["Error"]] = {}
@@ -121,6 +122,10 @@ class ConflictError(Error, status=Status.CONFLICT):
 
 class MetadataError(Error, ConnectionError, status=Status.METADATA):
     """The store cannot be reached, or one of its records is malformed."""
+
+
+class DeviceError(Error, status=Status.DEVICE):
+    """An accelerator's runtime failed, or has no such device."""
 
 
 class RangeError(Error):

@@ -22,7 +22,7 @@ typedef struct mw_registration {
     uint64_t start, end;
     uint64_t serial;
     mw_memory memory;
-    void **keys; /* one for each of the engine's transports */
+    void **keys; /* one for each of the engine's transports, and then its place in the device map */
 } mw_registration;
 
 typedef struct mw_region_tree {

@@ -30,6 +30,11 @@ static allocation *details_of(mw_registration *node)
     return (allocation *)(node + 1);
 }
 
+static bool is_on_device(const mw_registration *node)
+{
+    return node->memory.device && node->memory.device->allocate;
+}
+
 void mw_allocations_init(mw_allocations *allocations)
 {
     pthread_mutex_init(&allocations->lock, NULL);
@@ -37,6 +42,8 @@ void mw_allocations_init(mw_allocations *allocations)
 
 static void free_allocation(mw_registration *node)
 {
+    if (is_on_device(node) && node->memory.address)
+        node->memory.device->release(node->memory.index, node->memory.address);
     mw_shared_unmap(&details_of(node)->mapping);
     if (node->memory.share_fd >= 0)
         close(node->memory.share_fd);
@@ -171,6 +178,9 @@ static mw_status map_pages(mw_registration *node, size_t bytes, bool reserved_hu
 static mw_status map_memory(mw_registration *node)
 {
     size_t bytes = node->memory.length;
+    /* The kernel would accept any size, and kill us while we touch it. */
+    if (bytes > (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE))
+        return mw_fail(MW_ERR_NO_MEMORY, "%zu bytes are more than this machine has", bytes);
     bool large = bytes >= MW_HUGE_PAGE;
     if (large)
         bytes = (bytes + MW_HUGE_PAGE - 1) / MW_HUGE_PAGE * MW_HUGE_PAGE;
@@ -186,15 +196,35 @@ static mw_status map_memory(mw_registration *node)
     return MW_OK;
 }
 
-static mw_status parse_location(const char *location, int *numa_node)
+static mw_status allocate_on_device(mw_registration *node)
 {
-    *numa_node = -1;
+    mw_memory *memory = &node->memory;
+    void *address = NULL;
+    const char *failure = memory->device->allocate(memory->index, memory->length, &address);
+    if (!failure) {
+        memory->address = address;
+        failure = memory->device->identify(memory);
+    }
+    if (failure)
+        return mw_fail(MW_ERR_DEVICE, "cannot allocate %" PRIu64 " bytes: %s", memory->length,
+                       failure);
+    node->start = (uintptr_t)address;
+    node->end = node->start + memory->length;
+    return MW_OK;
+}
+
+static mw_status place(mw_registration *node, const char *location)
+{
     if (!location || !*location || strcmp(location, "*") == 0)
-        return MW_OK;
-    if (strcmp(location, "cpu") != 0 && strncmp(location, "cpu:", 4) != 0)
-        return mw_fail(MW_ERR_UNSUPPORTED, "cannot allocate at \"%.32s\"; use cpu or cpu:N",
-                       location);
-    return mw_location_index(location, numa_node);
+        location = "cpu";
+    mw_status status = mw_devices_find(location, &node->memory.device, &node->memory.index);
+    if (status != MW_OK)
+        return status;
+    if (is_on_device(node))
+        return allocate_on_device(node);
+    if (strcmp(node->memory.device->name, "cpu") != 0)
+        return mw_fail(MW_ERR_UNSUPPORTED, "cannot allocate at \"%.32s\"", location);
+    return map_memory(node);
 }
 
 static mw_status allocate(mw_allocations *allocations, uint64_t bytes, const char *location,
@@ -202,16 +232,11 @@ static mw_status allocate(mw_allocations *allocations, uint64_t bytes, const cha
 {
     if (bytes == 0 || !memory)
         return mw_fail(MW_ERR_INVALID, "bytes is 0, or memory is NULL");
-    /* The kernel would accept any size, and kill us while we touch it. */
-    if (bytes > (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE))
-        return mw_fail(MW_ERR_NO_MEMORY, "%" PRIu64 " bytes are more than this machine has", bytes);
     mw_registration *node = calloc(1, sizeof *node + sizeof(allocation));
     if (!node)
         return mw_fail_no_memory("an allocation's record");
     node->memory = (mw_memory){.length = bytes, .share_fd = -1};
-    mw_status status = parse_location(location, &node->memory.index);
-    if (status == MW_OK)
-        status = map_memory(node);
+    mw_status status = place(node, location);
     if (status != MW_OK) {
         free_allocation(node);
         return status;
@@ -250,13 +275,16 @@ mw_status mw_allocation_keep(mw_engine engine, void *memory, size_t *mapped_byte
         return MW_ERR_HANDLE;
     pthread_mutex_lock(&core->allocations.lock);
     mw_registration *node = find_allocation(&core->allocations, memory);
-    if (node) {
+    mw_status status = node ? MW_OK : MW_ERR_NOT_FOUND;
+    if (node && is_on_device(node)) {
+        status = mw_fail(MW_ERR_UNSUPPORTED, "device memory cannot outlast its engine");
+    } else if (node) {
         details_of(node)->kept = true;
         *mapped_bytes = details_of(node)->mapping.bytes;
         madvise(memory, *mapped_bytes, MADV_DOFORK);
     }
     pthread_mutex_unlock(&core->allocations.lock);
-    return mw_core_leave(core, node ? MW_OK : MW_ERR_NOT_FOUND);
+    return mw_core_leave(core, status);
 }
 
 static mw_status deallocate(mw_allocations *allocations, void *memory)
@@ -275,7 +303,8 @@ static mw_status deallocate(mw_allocations *allocations, void *memory)
     if (status != MW_OK)
         return status;
     /* A forked child's descriptor, or a stopped peer's mapping, would keep the pages. */
-    madvise(memory, details_of(node)->mapping.bytes, MADV_REMOVE);
+    if (!is_on_device(node))
+        madvise(memory, details_of(node)->mapping.bytes, MADV_REMOVE);
     free_allocation(node);
     return MW_OK;
 }

@@ -50,6 +50,9 @@ static mw_status wait_for_write(mw_core *core, const uint64_t *word, uint64_t at
     if ((uintptr_t)word % sizeof *word != 0)
         return mw_fail(MW_ERR_INVALID, "the word at %p is not aligned to 8 bytes",
                        (const void *)word);
+    if (mw_core_is_on_device(core, &(mw_entry){(void *)word, .length = sizeof *word}, 1))
+        return mw_fail(MW_ERR_LOCAL_RANGE, "the word at %p is a device's; use host memory",
+                       (const void *)word);
     vigil watch = {core, (const _Atomic uint64_t *)word, at_least, MW_PENDING};
     int64_t spin_until = MW_MIN(mw_now() + core->settings.spin, deadline);
     while (!is_over(&watch) && mw_now() < spin_until)

@@ -128,6 +128,19 @@ static mw_status await_place(mw_batch *batch, int64_t deadline)
                    peer->name);
 }
 
+mw_stretch mw_batch_origin(const mw_batch *batch)
+{
+    mw_core *core = batch->peer->core;
+    mw_stretch origin = {0};
+    for (uint32_t i = 0; core->device_map.count > 0 && i < batch->entries.count && !origin.end;
+         i++) {
+        mw_entry entry = mw_entries_at(&batch->entries, i);
+        if (entry.length > 0)
+            mw_core_locate(core, (uintptr_t)entry.local, &origin);
+    }
+    return origin;
+}
+
 /* An unregistration looks for published batches once it has changed the regions. Checking and
  * publishing under one lock means that it finds this batch or that this batch sees the change. */
 static void check_and_publish(mw_core *core, mw_batch *batch)
@@ -140,6 +153,8 @@ static void check_and_publish(mw_core *core, mw_batch *batch)
         mw_entries_pardon_unregistered(&batch->entries);
     batch->traffic =
         batch->entries.bytes <= SMALL_TRANSFER_BYTES ? MW_TRAFFIC_SMALL : MW_TRAFFIC_BULK;
+    const mw_device_ops *device = mw_batch_origin(batch).device;
+    batch->suits_ipc = device && device->export_handle;
 }
 
 typedef struct batch_waiter {
@@ -189,20 +204,27 @@ mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb
     status = copy_errand(&batch->errand, request, verb);
     if (status == MW_OK)
         status = mw_entries_copy(&batch->entries, request, &core->storage);
+    mw_gate *gate = NULL;
+    if (status == MW_OK && request->after)
+        status = mw_gate_create(batch, request->after, &gate);
     if (status != MW_OK)
         mw_set_error("request to peer %s: %s", peer->name, mw_last_error());
     else
         status = await_place(batch, patience.for_room);
     if (status != MW_OK) {
+        mw_gate_drop(gate);
         mw_batch_release(batch);
         return status;
     }
+    batch->held = gate != NULL;
     check_and_publish(core, batch);
 
     mw_peer_lock(peer);
     mw_queue_add(batch);
     mw_route *route = mw_queue_route(batch);
     mw_peer_unlock(peer);
+    if (gate)
+        mw_gate_guard(gate);
     if (patience.for_end != 0)
         work_and_sleep(batch, route, patience.for_end);
     else if (route)
@@ -255,6 +277,8 @@ static const char *cause_of(const mw_batch *batch, mw_status status)
         return "it was damaged on its way, and was dropped; check the network, and send it again";
     case MW_ERR_NO_MEMORY:
         return "the peer is out of memory";
+    case MW_ERR_DEVICE:
+        return "a device failed to copy it, here or at the peer, whose log then has the cause";
     default:
         return mw_status_text(status);
     }

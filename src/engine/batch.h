@@ -25,13 +25,16 @@ typedef struct mw_batch {
 
     mw_peer_state *peer; /* holds a reference */
     mw_traffic traffic;
+    bool suits_ipc; /* it starts in the memory of a device with IPC handles */
     mw_latch ended; /* once raised, nothing below changes */
 
     /* Under the peer's lock. */
     _Atomic(mw_route *) route; /* which its further slices take; its waiters watch it */
     mw_list in_peer;
-    mw_list in_queue; /* of the ready ones, or of errands */
-    bool over;        /* it has ended, though `ended` may not be raised yet */
+    mw_list in_queue;      /* of the ready ones, or of errands */
+    bool over;             /* it has ended, though `ended` may not be raised yet */
+    bool held;             /* until a stream has done its work */
+    struct mw_hold *holds; /* on streams that wait for it */
     struct mw_batch *next_ended;
     mw_position next; /* the first byte not yet cut */
     mw_list flying;   /* cuts that a transport holds */
@@ -62,6 +65,13 @@ typedef struct mw_patience {
  * was no room in time, and nothing was submitted. */
 mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb,
                           mw_patience patience, mw_batch **submitted);
+
+/* Like mw_core_enter() and mw_core_leave(), for a call on one transfer. */
+mw_batch *mw_batch_enter(mw_engine engine, mw_transfer transfer);
+mw_status mw_batch_leave(mw_batch *batch, mw_status status);
+
+/* Whose the local memory of its first byte is. */
+mw_stretch mw_batch_origin(const mw_batch *batch);
 
 /* Works and then sleeps until the batch ends (true) or the deadline passes. */
 bool mw_batch_await(mw_batch *batch, int64_t deadline);

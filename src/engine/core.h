@@ -15,11 +15,15 @@
 #include "base/web_server.h"
 #include "base/workers.h"
 #include "engine/allocator.h"
+#include "engine/device_map.h"
+#include "engine/devices.h"
 #include "engine/guest.h"
 #include "engine/inbox.h"
 #include "engine/listener.h"
+#include "engine/ordering.h"
 #include "engine/plugins.h"
 #include "engine/regions.h"
+#include "engine/staging.h"
 #include "engine/storage.h"
 #include "engine/store/publisher.h"
 #include "metadata/url.h"
@@ -47,6 +51,9 @@ struct mw_core {
     mw_bell own_bell;
 
     mw_regions regions;
+    mw_device_map device_map;
+    mw_staging staging;
+    mw_gatekeeper gatekeeper;
     mw_allocations allocations;
     mw_handle_pool leases;
     mw_workers workers;

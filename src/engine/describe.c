@@ -67,11 +67,37 @@ static json_t *describe_transports(const mw_settings *settings)
     return list;
 }
 
+static json_t *describe_place(const mw_place *place)
+{
+    return json_pack("{s:s, s:s, s:b, s:b, s:b}", "location", place->location, "bus_id",
+                     place->bus_id, "dma_buf", place->has_dma_buf, "fabric_handles",
+                     place->has_fabric_handles, "batched_copies", place->has_batched_copies);
+}
+
+static json_t *describe_device(const char *name)
+{
+    const mw_device_ops *device = NULL;
+    int count = 0;
+    const char *obstacle = mw_devices_find(name, &device, &(int){0}) ? mw_last_error() : NULL;
+    if (!obstacle && device->count && !(obstacle = device->count(&count)) && count == 0)
+        obstacle = "its runtime finds no device";
+    json_t *places = json_array();
+    mw_place place;
+    for (int index = 0; index < count && !(obstacle = device->describe(index, &place)); index++)
+        places = append(places, describe_place(&place));
+    return json_pack("{s:s, s:b, s:s?, s:o}", "name", name, "available", obstacle == NULL, "reason",
+                     obstacle, "places", places);
+}
+
 static json_t *describe_devices(void)
 {
     json_t *list = json_array();
     for (const mw_device_ops *const *device = mw_builtin_devices; *device; device++)
-        list = append(list, json_pack("{s:s}", "name", (*device)->name));
+        list = append(list, describe_device((*device)->name));
+    for (const mw_known_module *module = mw_known_modules; module->name; module++) {
+        if (strcmp(module->kind, "device") == 0)
+            list = append(list, describe_device(module->name));
+    }
     return list;
 }
 
@@ -79,6 +105,8 @@ static json_t *describe_modules(void)
 {
     json_t *list = json_array();
     for (const mw_known_module *module = mw_known_modules; module->name; module++) {
+        if (strcmp(module->kind, "device") == 0)
+            continue;
         const void *table = NULL;
         bool loads = mw_module_load(module->kind, module->name, &table) == MW_OK;
         list = append(list,
@@ -133,11 +161,12 @@ mw_status mw_describe(char **json)
         return status;
     mw_settings_warn_of_typos(&settings);
 
+    json_t *devices = describe_devices(); /* first, so that the NICs' matrix has them */
     json_t *description =
         json_pack("{s:s, s:i, s:o, s:o, s:o, s:o, s:o}", "version", mw_version(), "wire_version",
-                  MW_WIRE_VERSION, "transports", describe_transports(&settings), "devices",
-                  describe_devices(), "modules", describe_modules(), "settings",
-                  describe_settings(), "limits", describe_limits());
+                  MW_WIRE_VERSION, "transports", describe_transports(&settings), "devices", devices,
+                  "modules", describe_modules(), "settings", describe_settings(), "limits",
+                  describe_limits());
     return hand_over(description, json);
 }
 

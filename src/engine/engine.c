@@ -87,6 +87,9 @@ static mw_core *allocate_core(void)
     mw_buckets_init(&core->peers_by_name);
     core->write_arrived = &core->own_bell;
     mw_regions_init(&core->regions);
+    mw_device_map_init(&core->device_map);
+    mw_staging_init(&core->staging);
+    mw_gatekeeper_init(&core->gatekeeper);
     mw_allocations_init(&core->allocations);
     mw_leases_init(core);
     mw_workers_init(&core->workers);
@@ -108,6 +111,7 @@ static void free_core(mw_core *core)
 {
     mw_web_server_stop(&core->metrics);
     mw_publisher_stop(core->publisher);
+    mw_gatekeeper_stop(&core->gatekeeper);
     mw_workers_stop(&core->workers);
     mw_leases_destroy(core);
     mw_batches_destroy(core);
@@ -118,6 +122,8 @@ static void free_core(mw_core *core)
     mw_allocations_withdraw_kept(&core->allocations);
     mw_regions_destroy(core);
     mw_transports_close(core);
+    mw_staging_destroy(&core->staging);
+    mw_device_map_destroy(&core->device_map);
     mw_allocations_destroy(&core->allocations);
     mw_workers_destroy(&core->workers);
     mw_inbox_destroy(&core->inbox);

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/sized.h"
-#include "engine/plugins.h"
+#include "engine/devices.h"
 
 static mw_status reserve(mw_entries *entries, size_t bytes, mw_storage_pool *pool)
 {
@@ -203,7 +203,7 @@ static mw_status judge_unregistered(mw_op op, mw_entry entry)
 {
     mw_memory memory = {.address = entry.local, .length = entry.length};
     if ((uintptr_t)entry.local + entry.length < entry.length ||
-        mw_devices_identify(NULL, &memory) != MW_OK || !memory.cpu_accessible)
+        mw_devices_identify("cpu", &memory) != MW_OK)
         return MW_ERR_LOCAL_RANGE;
     if (op == MW_READ && !memory.writable)
         return MW_ERR_READ_ONLY;

@@ -240,8 +240,8 @@ static void send_welcome(mw_guest *guest, bool resumed)
         size_t used = strlen(welcome.transports);
         const char *name = mw_transport_name_for(&core->transports[i].ops, false);
         if (name)
-            snprintf(welcome.transports + used, sizeof welcome.transports - used, "%s%s",
-                     used > 0 ? "," : "", name);
+            snprintf(welcome.transports + used, sizeof welcome.transports - used, "%s%s%s",
+                     used > 0 ? "," : "", core->transports[i].is_understudy ? "+" : "", name);
     }
     mw_channel_send(guest->channel, &welcome);
 }

@@ -23,15 +23,18 @@ static void survey_route(survey *found, mw_route *route)
         reason = memcpy(refusal, route->refusal, MW_CAUSE_SIZE);
     else if (peer->state != MW_LINK_UP)
         reason = "the peer is not connected";
+    else if (ops->uses_ipc_handles)
+        reason = "no device memory has been sent";
+    const char *carries = ops->uses_ipc_handles ? "device memory" : "everything";
+    if (route->is_understudy)
+        carries = "memory that the demanded transport cannot carry";
     mw_peer_unlock(peer);
 
     mw_path *paths = &found->paths[found->count];
     size_t count = in_use && ops->methods ? ops->methods(route->link, paths) : 0;
     if (count == 0)
-        paths[count++] = (mw_path){.method = "",
-                                   .carries = "everything",
-                                   .in_use = in_use,
-                                   .reason = in_use ? "" : reason};
+        paths[count++] = (mw_path){
+            .method = "", .carries = carries, .in_use = in_use, .reason = in_use ? "" : reason};
     for (size_t i = 0; i < count; i++)
         paths[i].transport = ops->name;
     found->count += count;

@@ -43,6 +43,7 @@ struct mw_route {
     int64_t retry_pause; /* which doubles until it finishes a slice */
     mw_counters counters;
     bool offered;                /* by the peer, in its last greeting */
+    bool is_understudy;          /* at either end */
     bool broke_last_time;        /* with work waiting, and it has finished no slice since */
     char refusal[MW_CAUSE_SIZE]; /* why it is passed over in this session, or "" */
 };

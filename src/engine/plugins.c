@@ -52,18 +52,8 @@ static const char *peer_name(const mw_route *route)
     return route->peer->name;
 }
 
-static size_t list_places(mw_place *places, size_t most)
-{
-    size_t count = 0;
-    for (const mw_device_ops *const *device = mw_builtin_devices; *device; device++) {
-        if ((*device)->list_places)
-            count += (*device)->list_places(places + count, most - count);
-    }
-    return count;
-}
-
-static const mw_transport_host host = {
-    .size = sizeof host,
+const mw_transport_host mw_host = {
+    .size = sizeof mw_host,
     .number_setting = number_setting,
     .text_setting = text_setting,
     .is_closing = is_closing,
@@ -82,27 +72,61 @@ static const mw_transport_host host = {
     .derive = derive,
     .decline = mw_route_decline,
     .peer_name = peer_name,
-    .list_places = list_places,
+    .list_places = mw_devices_list_places,
     .want_handshake = mw_route_want_handshake,
+    .locate = mw_core_locate,
+    .is_on_device = mw_core_is_on_device,
+    .stage = mw_core_stage,
 };
 
-const char *mw_transport_obstacle(const mw_transport_ops *ops)
+#define OPTION(ops, member) ((ops)->size > offsetof(mw_transport_ops, member) ? (ops)->member : 0)
+
+bool mw_list_has_word(const char *list, const char *word)
+{
+    for (size_t length = strlen(word); list && *list; list += *list == ',') {
+        size_t item_length = strcspn(list, ",");
+        if (item_length == length && strncmp(list, word, length) == 0)
+            return true;
+        list += item_length;
+    }
+    return false;
+}
+
+const char *mw_transport_unalias(const char *name)
+{
+    for (const mw_transport_ops *const *ops = mw_builtin_transports; *ops; ops++) {
+        if (mw_list_has_word(OPTION(*ops, aliases), name))
+            return (*ops)->name;
+    }
+    return name;
+}
+
+static const char *own_obstacle(const mw_transport_ops *ops)
 {
     if (ops->version != MW_TRANSPORT_VERSION)
         return "it was built for another version of Moonwire";
     return ops->obstacle ? ops->obstacle() : NULL;
 }
 
+const char *mw_transport_obstacle(const mw_transport_ops *ops)
+{
+    const char *obstacle = own_obstacle(ops);
+    if (!obstacle && OPTION(ops, uses_ipc_handles) && !mw_devices_have_ipc())
+        return "there is no GPU here; `moonwire info` says why for each runtime";
+    return obstacle;
+}
+
 mw_status mw_transport_open(mw_core *core, const mw_transport_ops *ops)
 {
-    const char *obstacle = mw_transport_obstacle(ops);
+    /* Looking for GPUs starts their runtimes, which a program that forks must be spared. */
+    const char *obstacle = core->one_transport ? mw_transport_obstacle(ops) : own_obstacle(ops);
     if (obstacle)
         return mw_fail(MW_ERR_UNSUPPORTED, "transport %s cannot be used: %s", ops->name, obstacle);
     if (core->transport_count == MW_MAX_TRANSPORTS)
         return mw_fail(MW_ERR_LIMIT, "an engine has at most %d transports", MW_MAX_TRANSPORTS);
     mw_transport transport = {0};
     memcpy(&transport.ops, ops, MW_MIN(ops->size, sizeof *ops));
-    mw_status status = ops->open(&host, core, &transport.state);
+    mw_status status = ops->open(&mw_host, core, &transport.state);
     if (status != MW_OK)
         return mw_fail(status, "cannot start transport %s: %s", ops->name, mw_last_error());
 
@@ -118,6 +142,7 @@ mw_status mw_transport_open(mw_core *core, const mw_transport_ops *ops)
 
 static mw_status open_by_name(mw_core *core, const char *name)
 {
+    name = mw_transport_unalias(name);
     if (mw_transport_index(core, name) >= 0)
         return MW_OK;
     for (const mw_transport_ops *const *ops = mw_builtin_transports; *ops; ops++) {
@@ -139,6 +164,28 @@ static mw_status open_each_named(mw_core *core, const char *list)
         if (status != MW_OK || !*list)
             return status;
     }
+}
+
+static bool is_wanted_as_understudy(const mw_core *core, const char *name)
+{
+    for (unsigned i = 0; i < core->transport_count; i++) {
+        if (mw_list_has_word(core->transports[i].ops.understudies, name))
+            return mw_transport_index(core, name) < 0;
+    }
+    return false;
+}
+
+static mw_status open_understudies(mw_core *core)
+{
+    for (const mw_transport_ops *const *ops = mw_builtin_transports; *ops; ops++) {
+        if (!is_wanted_as_understudy(core, (*ops)->name) || own_obstacle(*ops))
+            continue;
+        mw_status status = mw_transport_open(core, *ops);
+        if (status != MW_OK)
+            return status;
+        core->transports[mw_transport_index(core, (*ops)->name)].is_understudy = true;
+    }
+    return MW_OK;
 }
 
 static bool serves_mooncake(const mw_transport_ops *ops, const char *protocol)
@@ -179,7 +226,7 @@ mw_status mw_transports_open(mw_core *core, const char *protocol, bool with_nics
     if (*core->nic_trouble && !core->has_nics && !core->mooncake_rules)
         mw_core_log(core, MW_LOG_WARNING, "%s; other machines are reached over TCP",
                     core->nic_trouble);
-    return MW_OK;
+    return core->one_transport ? open_understudies(core) : MW_OK;
 }
 
 void mw_transports_close(mw_core *core)
@@ -204,64 +251,4 @@ int mw_transport_for_mooncake(const mw_core *core, const char *protocol)
             return (int)i;
     }
     return -1;
-}
-
-mw_status mw_location_index(const char *location, int *index)
-{
-    const char *colon = strchr(location, ':');
-    size_t digits = colon ? strspn(colon + 1, "0123456789") : 0;
-    if (colon && (digits == 0 || digits > 4 || colon[1 + digits] != '\0'))
-        return mw_fail(MW_ERR_INVALID, "bad location \"%.32s\"; write it like cpu:0", location);
-    *index = colon ? (int)strtol(colon + 1, NULL, 10) : -1;
-    return MW_OK;
-}
-
-static mw_status identify_as(const char *location, mw_memory *memory)
-{
-    mw_status status = mw_location_index(location, &memory->index);
-    if (status != MW_OK)
-        return status;
-    size_t name_length = strcspn(location, ":");
-    for (const mw_device_ops *const *device = mw_builtin_devices; *device; device++) {
-        if (strlen((*device)->name) != name_length ||
-            strncmp((*device)->name, location, name_length) != 0)
-            continue;
-        memory->device = *device;
-        const char *objection = (*device)->identify(memory);
-        return objection ? mw_fail(MW_ERR_INVALID, "%s", objection) : MW_OK;
-    }
-    return mw_fail(MW_ERR_UNSUPPORTED,
-                   "there is no device for location \"%.32s\"; `moonwire info` lists the devices",
-                   location);
-}
-
-mw_status mw_devices_identify(const char *location, mw_memory *memory)
-{
-    memory->index = -1;
-    if (location && *location && strcmp(location, "*") != 0)
-        return identify_as(location, memory);
-
-    const char *objection = "no device claims it";
-    mw_memory best = {0};
-    for (const mw_device_ops *const *device = mw_builtin_devices; *device; device++) {
-        if (best.device && best.device->rank >= (*device)->rank)
-            continue;
-        mw_memory candidate = *memory;
-        candidate.device = *device;
-        objection = (*device)->identify(&candidate);
-        if (!objection)
-            best = candidate;
-    }
-    if (!best.device)
-        return mw_fail(MW_ERR_INVALID, "%s", objection);
-    *memory = best;
-    return MW_OK;
-}
-
-void mw_memory_location(const mw_memory *memory, char location[MW_LABEL_SIZE])
-{
-    if (memory->index < 0)
-        mw_copy_text(location, MW_LABEL_SIZE, memory->device->name);
-    else
-        snprintf(location, MW_LABEL_SIZE, "%.10s:%d", memory->device->name, memory->index % 10000);
 }

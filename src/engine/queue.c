@@ -1,6 +1,7 @@
 #include "engine/queue.h"
 
 #include "engine/core.h"
+#include "engine/routing.h"
 
 #include <stdlib.h>
 
@@ -23,7 +24,9 @@ void mw_peer_unlock(mw_peer_state *peer)
         return;
     while (ended) {
         mw_batch *next = ended->next_ended;
+        mw_hold *holds = ended->holds;
         mw_latch_raise(&ended->ended);
+        mw_holds_lift(holds);
         ended = next;
     }
     mw_bell_ring(&core->transfer_ended);
@@ -104,7 +107,7 @@ static bool has_slices(const mw_batch *batch)
 static void advance(mw_batch *batch)
 {
     mw_peer_state *peer = batch->peer;
-    if (!mw_list_linked(&batch->in_peer))
+    if (!mw_list_linked(&batch->in_peer) || batch->held)
         return;
     if (has_slices(batch)) {
         if (!mw_list_linked(&batch->in_queue))
@@ -153,7 +156,9 @@ void mw_queue_add(mw_batch *batch)
         mw_queue_bind(batch);
 
     mw_list_append(&peer->batches, &batch->in_peer);
-    assign(batch, peer->route, batch->entries.bytes);
+    /* While it is held it is no backlog, or the peer would seem to have stalled. */
+    assign(batch, batch->held ? peer->route : mw_routing_start(batch),
+           batch->held ? 0 : batch->entries.bytes);
     set_alarm(batch, batch->alarm);
     advance(batch);
 
@@ -162,9 +167,18 @@ void mw_queue_add(mw_batch *batch)
         peer->chore_wanted = peer->watched = true;
 }
 
+void mw_queue_release(mw_batch *batch)
+{
+    if (!batch->held)
+        return;
+    batch->held = false;
+    assign(batch, mw_routing_start(batch), batch->entries.bytes);
+    advance(batch);
+}
+
 mw_route *mw_queue_route(const mw_batch *batch)
 {
-    bool has_data = has_slices(batch) || !mw_list_empty(&batch->flying);
+    bool has_data = (has_slices(batch) && !batch->held) || !mw_list_empty(&batch->flying);
     return has_data && mw_route_is_open(batch->route) ? batch->route : NULL;
 }
 
@@ -355,6 +369,7 @@ void mw_queue_stop(mw_batch *batch, mw_status status, const char *cause)
     if (batch->stopped != MW_OK)
         return;
     batch->stopped = status;
+    batch->held = false;
     mw_copy_text(batch->cause, sizeof batch->cause, cause);
     mw_entries_fail(&batch->entries, batch->next.entry, batch->entries.count, status);
     batch->next = (mw_position){.entry = batch->entries.count};

@@ -29,6 +29,9 @@ void mw_queue_bind(mw_batch *batch);
 
 void mw_queue_add(mw_batch *batch);
 
+/* Lets a batch go that was added while `held`. */
+void mw_queue_release(mw_batch *batch);
+
 /* The route to drive for this batch's data, or NULL if there is none to drive now. */
 mw_route *mw_queue_route(const mw_batch *batch);
 

@@ -19,6 +19,8 @@ static void free_registration(mw_core *core, mw_registration *region, unsigned t
         if (transport->ops.remove_memory)
             transport->ops.remove_memory(transport->state, region->keys[i]);
     }
+    if (region->keys[core->transport_count])
+        mw_device_map_remove(&core->device_map, region->keys[core->transport_count]);
     mw_allocations_forget(&core->allocations, &region->memory);
     free(region);
 }
@@ -83,9 +85,12 @@ static mw_status create_registration(mw_core *core, const mw_region *wanted,
 {
     mw_memory memory;
     mw_status status = identify(core, wanted, &memory);
+    if (status == MW_OK && !memory.cpu_accessible)
+        status = mw_staging_prepare(&core->staging, &memory);
     if (status != MW_OK)
         return status;
-    mw_registration *region = calloc(1, sizeof *region + core->transport_count * sizeof(void *));
+    mw_registration *region =
+        calloc(1, sizeof *region + (core->transport_count + 1) * sizeof(void *));
     if (!region)
         return mw_fail_no_memory("its record");
     region->keys = (void **)(region + 1);
@@ -94,6 +99,11 @@ static mw_status create_registration(mw_core *core, const mw_region *wanted,
     mw_allocations_recognise(&core->allocations, &region->memory);
     region->start = (uintptr_t)memory.address;
     region->end = region->start + memory.length;
+    if (!memory.cpu_accessible &&
+        !(region->keys[core->transport_count] = mw_device_map_add(&core->device_map, &memory))) {
+        free_registration(core, region, 0);
+        return mw_fail_no_memory("its record");
+    }
 
     for (unsigned i = 0; i < core->transport_count; i++) {
         const mw_transport *transport = &core->transports[i];

@@ -2,7 +2,8 @@
  *
  * If that breaks, the link is remade as after any other fault, so the target retires the old route
  * before the next carries anything. Further routes open beside it, with no such break: a worse one
- * for transfers that the main one declines, or a better one that has recovered. */
+ * for transfers that the main one declines, a better one that has recovered, or one for device
+ * memory alone. */
 #include "engine/routing.h"
 
 #include "base/error.h"
@@ -12,19 +13,10 @@
 #include "engine/queue.h"
 #include "engine/session.h"
 
+#include <stdio.h>
+
 #define FIRST_RETRY_PAUSE MW_SECOND
 #define LONGEST_RETRY_PAUSE (64 * MW_SECOND)
-
-static bool list_has(const char *list, const char *word)
-{
-    for (size_t length = strlen(word); *list; list += *list == ',') {
-        size_t item_length = strcspn(list, ",");
-        if (item_length == length && strncmp(list, word, length) == 0)
-            return true;
-        list += item_length;
-    }
-    return false;
-}
 
 static mw_batch *batch_at(mw_list *node)
 {
@@ -33,33 +25,91 @@ static mw_batch *batch_at(mw_list *node)
 
 /* ---- Choosing; under the lock --------------------------------------------------------------- */
 
-static mw_route *first_usable(mw_peer_state *peer, mw_route *from)
+static bool is_usable(const mw_route *route)
+{
+    return route->offered && !route->refusal[0];
+}
+
+static bool may_be_main(const mw_route *route)
+{
+    return !route->is_understudy &&
+           (!route->transport->ops.uses_ipc_handles || route->peer->core->one_transport);
+}
+
+static mw_route *first_usable(mw_peer_state *peer, mw_route *from, bool even_understudy)
 {
     for (mw_route *route = from; route < peer->routes + peer->core->transport_count; route++) {
-        if (route->offered && !route->refusal[0])
+        if (is_usable(route) && (may_be_main(route) || (even_understudy && route->is_understudy)))
             return route;
     }
     return NULL;
 }
 
+static mw_route *want(mw_route *route)
+{
+    if (route->state == MW_ROUTE_CLOSED) {
+        route->state = MW_ROUTE_WANTED;
+        route->peer->chore_wanted = true;
+    }
+    return route;
+}
+
+mw_route *mw_routing_start(const mw_batch *batch)
+{
+    mw_peer_state *peer = batch->peer;
+    mw_route *main = peer->route;
+    if (peer->closed || batch->entries.bytes == 0)
+        return main;
+    for (mw_route *route = peer->routes; batch->suits_ipc && route < main; route++) {
+        if (route->transport->ops.uses_ipc_handles && is_usable(route))
+            return want(route);
+    }
+    mw_route *next = main->transport->ops.uses_ipc_handles && !batch->suits_ipc
+                         ? first_usable(peer, main + 1, true)
+                         : NULL;
+    return next ? want(next) : main;
+}
+
+/* A peer lists its understudies with a plus sign. */
+static void note_offer(mw_route *route, const mw_message *welcome)
+{
+    const char *name = mw_transport_name_for(&route->transport->ops, mw_is_mooncake(route->peer));
+    char as_understudy[MW_LABEL_SIZE + 1];
+    snprintf(as_understudy, sizeof as_understudy, "+%s", name ? name : "");
+    bool theirs = name && mw_list_has_word(welcome->transports, as_understudy);
+    route->offered = theirs || (name && mw_list_has_word(welcome->transports, name));
+    route->is_understudy = theirs || route->transport->is_understudy;
+}
+
+/* A peer that demands the route for device memory leaves no other to be the main one. */
+static mw_route *choose_main(mw_peer_state *peer)
+{
+    mw_route *best = first_usable(peer, peer->routes, false);
+    mw_for_each_route (route, peer) {
+        if (!best && is_usable(route) && !route->is_understudy)
+            best = route;
+    }
+    return best;
+}
+
 static mw_route *pick(mw_peer_state *peer, const mw_message *welcome)
 {
     mw_for_each_route (route, peer) {
-        const char *name = mw_transport_name_for(&route->transport->ops, mw_is_mooncake(peer));
-        route->offered = name && list_has(welcome->transports, name);
+        note_offer(route, welcome);
+        route->state = MW_ROUTE_CLOSED; /* whatever was wanted of the last connection */
         if (!(welcome->flags & MW_WELCOME_RESUMED)) {
             route->refusal[0] = '\0';
             route->broke_last_time = false;
             route->retry_at = route->retry_pause = 0;
         }
     }
-    mw_route *route = first_usable(peer, peer->routes);
+    mw_route *route = choose_main(peer);
     if (!route)
         return NULL;
     peer->route = route;
     route->state = MW_ROUTE_WANTED;
     mw_list_for_each (node, &peer->batches)
-        mw_queue_reroute(batch_at(node), route);
+        mw_queue_reroute(batch_at(node), mw_routing_start(batch_at(node)));
     return route;
 }
 
@@ -74,15 +124,13 @@ static void pass_over(mw_route *route, mw_status status, const char *cause)
 /* Sends the rest of the batch by the next route, or ends it if there is none. */
 static void divert(mw_batch *batch, mw_status status, const char *cause)
 {
-    mw_route *next = first_usable(batch->peer, batch->route + 1);
+    bool even_understudy = status == MW_ERR_DEVICE || batch->route->is_understudy;
+    mw_route *next = first_usable(batch->peer, batch->route + 1, even_understudy);
     batch->peer->chore_wanted = true;
-    if (!next) {
+    if (next)
+        mw_queue_reroute(batch, want(next));
+    else
         mw_queue_stop(batch, status, cause);
-        return;
-    }
-    if (next->state == MW_ROUTE_CLOSED)
-        next->state = MW_ROUTE_WANTED;
-    mw_queue_reroute(batch, next);
 }
 
 static bool is_live(const mw_route *route)
@@ -98,7 +146,7 @@ static mw_recovery judge_route(mw_route *route, mw_status status, const char *ca
     bool may_be_the_peer = status == MW_ERR_UNREACHABLE;
     bool second_chance = may_be_the_peer && peer->state == MW_LINK_UP && !route->broke_last_time;
     route->broke_last_time = !mw_list_empty(&peer->batches);
-    if (second_chance || !first_usable(peer, route + 1))
+    if (second_chance || !first_usable(peer, route + 1, route->is_understudy))
         return may_be_the_peer ? MW_RECOVER_LIMITED : MW_RECOVER_NEVER;
     pass_over(route, status, cause);
     return MW_RECOVER_ALWAYS;
@@ -118,7 +166,7 @@ static void fail(mw_route *route, mw_status status, const char *cause)
     peer->chore_wanted = true;
     pass_over(route, status, cause);
     mw_list_for_each (node, &peer->batches) {
-        if (batch_at(node)->route == route)
+        if (batch_at(node)->route == route && !batch_at(node)->held)
             divert(batch_at(node), status, cause);
     }
 }
@@ -208,6 +256,8 @@ static void work(mw_route *route)
 {
     mw_peer_lock(route->peer);
     mw_route_state state = route->state;
+    if (state == MW_ROUTE_WANTED && route != route->peer->route && route->peer->state != MW_LINK_UP)
+        state = MW_ROUTE_CLOSED; /* for now: the main one goes first */
     if (state == MW_ROUTE_WANTED)
         route->state = MW_ROUTE_OPENING;
     uint32_t streams = route->streams_wanted;
@@ -263,7 +313,8 @@ void mw_route_ready(mw_route *route)
         route->retry_at = 0;
         route->busy_since = mw_now();
         route->counters.connects++;
-        peer->route = MW_MIN(peer->route, route);
+        if (may_be_main(route))
+            peer->route = MW_MIN(peer->route, route);
         peer->state = MW_LINK_UP;
         peer->chore_wanted = true;
     }

@@ -9,6 +9,9 @@
 /* Control thread. Brings the link up on some route, now or once that has connected, or fails it. */
 void mw_routing_choose(mw_peer_state *peer, const mw_message *welcome);
 
+/* Under the lock. The route that suits the batch's memory, which is opened if need be. */
+mw_route *mw_routing_start(const struct mw_batch *batch);
+
 /* Control thread. Does what the routes' states ask for, and drives those with work waiting. */
 void mw_routes_work(mw_peer_state *peer);
 

@@ -10,7 +10,7 @@ static mw_verb verb_of(const mw_request *request)
     return request->notification ? MW_VERB_NOTIFY : MW_VERB_NONE;
 }
 
-/* On success the caller is inside the engine and holds the batch, as after enter(). */
+/* On success the caller is inside the engine and holds the batch, as after mw_batch_enter(). */
 static mw_status submit(mw_engine engine, const mw_request *given, mw_patience patience,
                         mw_transfer *transfer, mw_batch **batch)
 {
@@ -30,7 +30,7 @@ static mw_status submit(mw_engine engine, const mw_request *given, mw_patience p
     return status;
 }
 
-static mw_status leave(mw_batch *batch, mw_status status)
+mw_status mw_batch_leave(mw_batch *batch, mw_status status)
 {
     mw_core *core = batch->peer->core;
     mw_batch_release(batch);
@@ -41,7 +41,7 @@ mw_status mw_submit(mw_engine engine, const mw_request *request, mw_transfer *tr
 {
     mw_batch *batch = NULL;
     mw_status status = submit(engine, request, (mw_patience){MW_NEVER, 0}, transfer, &batch);
-    return status == MW_OK ? leave(batch, MW_OK) : status;
+    return status == MW_OK ? mw_batch_leave(batch, MW_OK) : status;
 }
 
 mw_status mw_start(mw_engine engine, const mw_request *request, int64_t timeout_ms,
@@ -54,7 +54,8 @@ mw_status mw_start(mw_engine engine, const mw_request *request, int64_t timeout_
     mw_status status = submit(engine, request, (mw_patience){deadline, deadline}, transfer, &batch);
     if (status != MW_OK)
         return status;
-    return leave(batch, mw_latch_raised(&batch->ended) ? mw_batch_result(batch) : MW_PENDING);
+    return mw_batch_leave(batch,
+                          mw_latch_raised(&batch->ended) ? mw_batch_result(batch) : MW_PENDING);
 }
 
 mw_status mw_run(mw_engine engine, const mw_request *request)
@@ -98,8 +99,7 @@ static mw_batch *acquire(mw_core *core, mw_transfer transfer)
     return batch;
 }
 
-/* Like mw_core_enter() and mw_core_leave(), for a call on one transfer. */
-static mw_batch *enter(mw_engine engine, mw_transfer transfer)
+mw_batch *mw_batch_enter(mw_engine engine, mw_transfer transfer)
 {
     mw_core *core = mw_core_enter(engine);
     if (!core)
@@ -112,12 +112,12 @@ static mw_batch *enter(mw_engine engine, mw_transfer transfer)
 
 mw_status mw_transfer_wait(mw_engine engine, mw_transfer transfer, int64_t timeout_ms)
 {
-    mw_batch *batch = enter(engine, transfer);
+    mw_batch *batch = mw_batch_enter(engine, transfer);
     if (!batch)
         return MW_ERR_HANDLE;
     bool ended = timeout_ms == 0 ? mw_latch_raised(&batch->ended)
                                  : mw_batch_await(batch, mw_deadline_after(timeout_ms));
-    return leave(batch, ended ? mw_batch_result(batch) : MW_PENDING);
+    return mw_batch_leave(batch, ended ? mw_batch_result(batch) : MW_PENDING);
 }
 
 mw_status mw_transfer_test(mw_engine engine, mw_transfer transfer)
@@ -128,19 +128,20 @@ mw_status mw_transfer_test(mw_engine engine, mw_transfer transfer)
 mw_status mw_transfer_entries(mw_engine engine, mw_transfer transfer, size_t first, size_t count,
                               mw_status *statuses)
 {
-    mw_batch *batch = enter(engine, transfer);
+    mw_batch *batch = mw_batch_enter(engine, transfer);
     if (!batch)
         return MW_ERR_HANDLE;
     if (!statuses && count > 0)
-        return leave(batch, mw_fail(MW_ERR_INVALID, "statuses is NULL"));
+        return mw_batch_leave(batch, mw_fail(MW_ERR_INVALID, "statuses is NULL"));
     size_t total = batch->entries.count;
     if (first > total || count > total - first)
-        return leave(batch, mw_fail(MW_ERR_INVALID,
-                                    "%zu entries from number %zu on were asked for, but the "
-                                    "transfer has %zu",
-                                    count, first, total));
+        return mw_batch_leave(batch,
+                              mw_fail(MW_ERR_INVALID,
+                                      "%zu entries from number %zu on were asked for, but the "
+                                      "transfer has %zu",
+                                      count, first, total));
     mw_queue_entry_statuses(batch, (uint32_t)first, (uint32_t)count, statuses);
-    return leave(batch, MW_OK);
+    return mw_batch_leave(batch, MW_OK);
 }
 
 static void cancel(mw_batch *batch)
@@ -156,22 +157,22 @@ static void cancel(mw_batch *batch)
 
 mw_status mw_transfer_cancel(mw_engine engine, mw_transfer transfer)
 {
-    mw_batch *batch = enter(engine, transfer);
+    mw_batch *batch = mw_batch_enter(engine, transfer);
     if (!batch)
         return MW_ERR_HANDLE;
     cancel(batch);
-    return leave(batch, MW_OK);
+    return mw_batch_leave(batch, MW_OK);
 }
 
 mw_status mw_transfer_release(mw_engine engine, mw_transfer transfer)
 {
-    mw_batch *batch = enter(engine, transfer);
+    mw_batch *batch = mw_batch_enter(engine, transfer);
     if (!batch)
         return MW_ERR_HANDLE;
     cancel(batch);
     if (!mw_handle_revoke(batch))
-        return leave(batch, mw_fail(MW_ERR_HANDLE, "the transfer was released already"));
-    return leave(batch, MW_OK);
+        return mw_batch_leave(batch, mw_fail(MW_ERR_HANDLE, "the transfer was released already"));
+    return mw_batch_leave(batch, MW_OK);
 }
 
 /* ---- Any of several ------------------------------------------------------------------------- */

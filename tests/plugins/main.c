@@ -1,10 +1,12 @@
 /* The plug-in interfaces, used as a fabric would use them: set-up that blocks, memory that the
  * processor cannot read, keys for regions, and hardware that lets go of a slice late. The fabric
  * moves no bytes; the test plays its hardware, to see what the engine does. */
+#include "engine/devices.h"
 #include "engine/plugins.h"
 #include "support/check.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 
 static struct {
@@ -15,7 +17,8 @@ static struct {
     atomic_bool fence_holds;
 } fabric;
 
-static uint8_t *device_memory;
+static uint8_t *device_memory; /* unreadable */
+static uint8_t device_contents[MIB];
 
 static mw_status fabric_open(const mw_transport_host *host, mw_core *core, void **transport)
 {
@@ -116,8 +119,61 @@ static const char *identify(mw_memory *memory)
     return NULL;
 }
 
-static const mw_device_ops accelerator = {sizeof(mw_device_ops), MW_DEVICE_VERSION, "xpu", 10,
-                                          identify};
+static const char *allocate_pinned(int index, uint64_t bytes, void **memory)
+{
+    return (*memory = malloc(bytes)) ? NULL : "out of memory";
+}
+
+static void release(int index, void *object)
+{
+    free(object);
+}
+
+static const char *create(int index, void **object)
+{
+    return allocate_pinned(index, 1, object);
+}
+
+static void *contents_of(const void *pointer)
+{
+    uintptr_t offset = (uintptr_t)pointer - (uintptr_t)device_memory;
+    return offset < MIB ? device_contents + offset : (void *)pointer;
+}
+
+static const char *copy_at_once(int index, void *stream, const mw_device_copy *copies, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        memcpy(contents_of(copies[i].to), contents_of(copies[i].from), copies[i].bytes);
+    return NULL;
+}
+
+static const char *record(int index, void *event, void *stream)
+{
+    return NULL;
+}
+
+static const char *wait_for(int index, void *object)
+{
+    return NULL;
+}
+
+static const mw_device_ops accelerator = {
+    .size = sizeof(mw_device_ops),
+    .version = MW_DEVICE_VERSION,
+    .name = "xpu",
+    .rank = 10,
+    .identify = identify,
+    .allocate_pinned = allocate_pinned,
+    .release_pinned = release,
+    .stream_create = create,
+    .stream_destroy = release,
+    .stream_wait = wait_for,
+    .copy = copy_at_once,
+    .event_create = create,
+    .event_destroy = release,
+    .event_record = record,
+    .event_wait = wait_for,
+};
 
 extern const mw_transport_ops mw_transport_tcp;
 extern const mw_device_ops mw_device_host;
@@ -210,11 +266,15 @@ PLUGIN_TEST(keys_are_rolled_back_and_are_kept_until_the_fence_holds)
     assert_int_equal(fabric.keys, 0);
 }
 
-PLUGIN_TEST(tcp_refuses_memory_that_it_cannot_read)
+PLUGIN_TEST(tcp_carries_the_memory_of_a_device_that_it_knows_nothing_of)
 {
+    static uint8_t source[MIB];
+    memset(source, 7, MIB);
     assert_ok(start_engines("tcp", "tcp"));
-    assert_status(mw_register(engines[0], device_memory, MIB, MW_READ_WRITE), MW_ERR_UNSUPPORTED);
-    assert_error_mentions("xpu");
+    assert_ok(mw_register(engines[0], source, MIB, MW_LOCAL_ONLY));
+    assert_ok(mw_register(engines[1], device_memory, MIB, MW_READ_WRITE));
+    assert_ok(mw_write(engines[0], peer, &(mw_entry){source, (uintptr_t)device_memory, MIB}, 1));
+    assert_memory_equal(device_contents, source, MIB);
 }
 
 static mw_transfer start_write(int64_t time_limit_ms)

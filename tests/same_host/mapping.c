@@ -39,7 +39,7 @@ PAIR_TEST(allocations_are_zeroed_aligned_and_guarded)
     assert_status(mw_allocate(p->engine, 0, NULL, &memory), MW_ERR_INVALID);
     assert_status(mw_allocate(p->engine, UINT64_MAX, NULL, &memory), MW_ERR_NO_MEMORY);
     assert_status(mw_allocate(p->engine, 1, "cpu:9999", &memory), MW_ERR_INVALID);
-    assert_status(mw_allocate(p->engine, 1, "cuda:0", &memory), MW_ERR_UNSUPPORTED);
+    assert_status(mw_allocate(p->engine, 1, "abacus:0", &memory), MW_ERR_UNSUPPORTED);
     assert_ok(mw_allocate(p->engine, 1, NULL, &memory)); /* left to the engine's end */
 }
 

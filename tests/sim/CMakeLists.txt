@@ -7,7 +7,7 @@ add_custom_target(sims DEPENDS moonwire_command)
 function(sim_module name module folder library)
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${folder}/*.c)
   moonwire_module_library(${module}_on_${library} ${module} ${PROJECT_BINARY_DIR}/sims/${name}
-                          ${sources})
+                          "${sources}")
   target_link_libraries(${module}_on_${library} PRIVATE ${library})
   add_dependencies(sims ${module}_on_${library})
 endfunction()

@@ -20,7 +20,8 @@ mw_status mw_mooncake_open_transports(mw_core *core, const char *wish)
             "MC_FORCE_HCA or MOONWIRE_FORCE_HCA is set, but there is no RDMA transport; %s",
             reason);
     bool named = *wish && strcmp(wish, "auto") != 0;
-    if (named ? mw_transport_index(core, wish) < 0 : *core->nic_trouble && !core->has_nics)
+    if (named ? mw_transport_index(core, mw_transport_unalias(wish)) < 0
+              : *core->nic_trouble && !core->has_nics)
         mw_core_log(core, MW_LOG_WARNING,
                     "protocol \"%.32s\" is not available, so transfers use %s; %s",
                     named ? wish : "rdma",

@@ -88,6 +88,8 @@ static bool succeeded(cake_lane *lane, tcp_result result)
     if (result != TCP_BROKEN)
         return result == TCP_DONE;
     int error = errno;
+    if (error == ENODEV)
+        return break_lane(lane, MW_ERR_DEVICE, mw_last_error());
     if ((error != 0 && error != ECONNRESET && error != EPIPE) || !has_requests(lane))
         return break_lane(lane, error == EFAULT ? MW_ERR_SYSTEM : MW_ERR_UNREACHABLE,
                           error == 0 ? "its data connection was closed" : mw_errno_text(error));
@@ -178,7 +180,8 @@ static bool read_reply(cake_lane *lane)
         lane->incoming = tcp_payload_of(&request->piece, request->slice->op == MW_READ);
         lane->receiving = true;
     }
-    return succeeded(lane, tcp_receive(lane->watch.fd, &lane->input, &lane->incoming)) &&
+    return succeeded(lane, tcp_receive(cake_stager(link_of(lane)->cake), lane->watch.fd,
+                                       &lane->input, &lane->incoming)) &&
            finish_request(lane, !is_pipelined(lane));
 }
 
@@ -264,7 +267,7 @@ static bool send_requests(cake_lane *lane)
         (lane->watch.fd < 0 && !connect_lane(lane)))
         return false;
     tcp_payload before = lane->output.payload;
-    tcp_result result = tcp_send(lane->watch.fd, &lane->output);
+    tcp_result result = tcp_send(cake_stager(link_of(lane)->cake), lane->watch.fd, &lane->output);
     /* The node sends no pulses, so on a slow link room in the socket is the only sign of life. */
     bool moved =
         before.span != lane->output.payload.span || before.offset != lane->output.payload.offset;

@@ -3,6 +3,7 @@
 #define MW_MOONCAKE_MOONCAKE_H
 
 #include "base/loop.h"
+#include "transport/staged.h"
 
 #include <moonwire/transport.h>
 
@@ -17,12 +18,17 @@ typedef struct cake_thread {
 
 typedef struct cake_transport {
     const mw_transport_host *host;
-    const mw_core *core;
+    mw_core *core;
     atomic_uint thread_count; /* 0 until a Mooncake node turns up */
     unsigned threads_dealt;
     atomic_uint connection_count;
     cake_thread threads[CAKE_MOST_THREADS];
 } cake_transport;
+
+static inline mw_stager cake_stager(const cake_transport *cake)
+{
+    return (mw_stager){cake->host, cake->core};
+}
 
 /* Control thread. Gives the threads in turn, and starts them if need be. NULL if that fails. */
 cake_thread *cake_next_thread(cake_transport *cake);

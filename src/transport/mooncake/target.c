@@ -87,8 +87,9 @@ static tcp_result read_request(connection *served)
 static tcp_result refuse(connection *served)
 {
     errno = EBADMSG;
-    tcp_result result =
-        served->request.acknowledged ? tcp_send(served->watch.fd, &served->output) : TCP_BROKEN;
+    tcp_result result = served->request.acknowledged
+                            ? tcp_send(cake_stager(served->cake), served->watch.fd, &served->output)
+                            : TCP_BROKEN;
     if (result == TCP_DONE) {
         shutdown(served->watch.fd, SHUT_WR);
         served->span = (mw_entry){.length = UINT64_MAX};
@@ -105,8 +106,10 @@ static tcp_result step(connection *served)
     if (served->state == REFUSING)
         return refuse(served);
     bool sending = served->state == SENDING;
-    tcp_result result = sending ? tcp_send(served->watch.fd, &served->output)
-                                : tcp_receive(served->watch.fd, &served->input, &served->incoming);
+    tcp_result result = sending
+                            ? tcp_send(cake_stager(served->cake), served->watch.fd, &served->output)
+                            : tcp_receive(cake_stager(served->cake), served->watch.fd,
+                                          &served->input, &served->incoming);
     if (result == TCP_DONE && sending)
         served->state = AWAITING;
     else if (result == TCP_DONE)

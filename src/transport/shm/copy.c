@@ -106,22 +106,39 @@ static void prefetch_ahead(const mw_entry *spans, uint32_t index, uint32_t count
                      spans[index + PREFETCH_SPANS_AHEAD].length);
 }
 
-void shm_pack(uint8_t *slot, const mw_entry *spans, uint32_t count, const int8_t *verdicts)
+static const mw_entry *without_refused(mw_entry *spans, uint32_t count, const int8_t *verdicts)
 {
+    for (uint32_t i = 0; i < count; i++) {
+        if (!is_admitted(verdicts, i))
+            spans[i].local = NULL;
+    }
+    return spans;
+}
+
+bool shm_pack(mw_stager stager, uint8_t *slot, mw_entry *spans, uint32_t count,
+              const int8_t *verdicts)
+{
+    if (mw_is_staged(stager, spans, count))
+        return mw_gather(stager, slot, without_refused(spans, count, verdicts), count);
     for (uint32_t i = 0; i < count; slot += spans[i++].length) {
         prefetch_ahead(spans, i, count);
         if (is_admitted(verdicts, i))
             memcpy(slot, spans[i].local, spans[i].length);
     }
+    return true;
 }
 
-void shm_unpack(const uint8_t *slot, const mw_entry *spans, uint32_t count, const int8_t *verdicts)
+bool shm_unpack(mw_stager stager, const uint8_t *slot, mw_entry *spans, uint32_t count,
+                const int8_t *verdicts)
 {
+    if (mw_is_staged(stager, spans, count))
+        return mw_scatter(stager, slot, without_refused(spans, count, verdicts), count);
     for (uint32_t i = 0; i < count; slot += spans[i++].length) {
         prefetch_ahead(spans, i, count);
         if (is_admitted(verdicts, i))
             memcpy(spans[i].local, slot, spans[i].length);
     }
+    return true;
 }
 
 int shm_pull(pid_t process, const mw_entry *spans, uint32_t count, const int8_t *verdicts)

@@ -2,7 +2,7 @@
 #ifndef MW_SHM_COPY_H
 #define MW_SHM_COPY_H
 
-#include <moonwire/moonwire.h>
+#include "transport/staged.h"
 
 #include <stdbool.h>
 #include <sys/types.h>
@@ -26,9 +26,11 @@ static inline void shm_prefetch(const void *address, size_t bytes)
 }
 
 /* Copies between the spans' `local` memory and consecutive bytes of a slot, passing over refused
- * spans. `verdicts` may be NULL. */
-void shm_pack(uint8_t *slot, const mw_entry *spans, uint32_t count, const int8_t *verdicts);
-void shm_unpack(const uint8_t *slot, const mw_entry *spans, uint32_t count, const int8_t *verdicts);
+ * spans, which may lose their `local`. `verdicts` may be NULL. False: a device failed. */
+bool shm_pack(mw_stager stager, uint8_t *slot, mw_entry *spans, uint32_t count,
+              const int8_t *verdicts);
+bool shm_unpack(mw_stager stager, const uint8_t *slot, mw_entry *spans, uint32_t count,
+                const int8_t *verdicts);
 
 /* Reads each span's `remote` range of another process into its `local` one. Returns 0 or an errno.
  * Nothing here ever writes into another process, whose id might have been reused. */

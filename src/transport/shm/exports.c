@@ -29,8 +29,6 @@ typedef struct grant_record {
 mw_status shm_add_memory(void *transport, const mw_memory *memory, void **key)
 {
     shm_transport *shm = transport;
-    if (!memory->cpu_accessible)
-        return mw_fail(MW_ERR_UNSUPPORTED, "shm cannot carry %s memory", memory->device->name);
     if (memory->share_fd < 0 || memory->access == MW_LOCAL_ONLY || !shm->direct)
         return MW_OK;
     shm_export *export = malloc(sizeof *export);

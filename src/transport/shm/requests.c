@@ -34,10 +34,23 @@ static bool may_pull(shm_lane *lane, mw_op op)
     return lane->connection->direct && atomic_load(shm_pull_error(lane->connection, op)) == 0;
 }
 
+static void finish_as_failed(shm_lane *lane, mw_slice *slice)
+{
+    slice->refused = true;
+    memset(slice->verdicts, MW_ERR_DEVICE, slice->count);
+    atomic_store(&lane->base.wanted, true);
+    lane->base.set->host->finish(lane->base.set->route, slice);
+}
+
 static void request(shm_lane *lane, mw_slice *slice, shm_method method)
 {
     unsigned index = lane->requested % SHM_SLOTS;
     shm_slot *slot = &lane->ring->slots[index];
+    if (method == SHM_THROUGH_SLOT && slice->op == MW_WRITE &&
+        !shm_pack(shm_stager(lane->shm), slot->data, slice->spans, slice->count, NULL)) {
+        finish_as_failed(lane, slice);
+        return;
+    }
     lane->pending[index].slice = slice;
     lane->pending[index].method = method;
     lane->base.unanswered_bytes += slice->bytes;
@@ -45,8 +58,6 @@ static void request(shm_lane *lane, mw_slice *slice, shm_method method)
     slot->method = method;
     slot->count = slice->count;
     memcpy(slot->spans, slice->spans, slice->count * sizeof(mw_entry));
-    if (method == SHM_THROUGH_SLOT && slice->op == MW_WRITE)
-        shm_pack(slot->data, slice->spans, slice->count, NULL);
     atomic_store(&lane->ring->requested, ++lane->requested);
     shm_wake(&lane->ring->target_asleep, lane->watch.fd);
 }
@@ -74,7 +85,7 @@ static bool complete_pull(shm_lane *lane, const shm_slot *slot, const mw_slice *
     const shm_presence *target = connection->presence.address;
     int error = (int)slot->pull_error;
     bool withdrawn = false;
-    if (slice->op == MW_READ) {
+    if (slice->op == MW_READ && error == 0) {
         withdrawn = atomic_load(&target->fences) != slot->fences || !shm_is_alive(target);
         if (!withdrawn)
             error = shm_pull(connection->process, slice->spans, slice->count,
@@ -104,8 +115,12 @@ static void collect_answer(shm_lane *lane)
     read_verdicts(slot, slice);
     if (slot->granted)
         shm_update_views(lane->connection);
-    if (method == SHM_THROUGH_SLOT && slice->op == MW_READ)
-        shm_unpack(slot->data, slice->spans, slice->count, slice->refused ? slice->verdicts : NULL);
+    if (method == SHM_THROUGH_SLOT && slice->op == MW_READ &&
+        !shm_unpack(shm_stager(lane->shm), slot->data, slice->spans, slice->count,
+                    slice->refused ? slice->verdicts : NULL)) {
+        finish_as_failed(lane, slice);
+        return;
+    }
     if (method == SHM_BY_PULL && !complete_pull(lane, slot, slice)) {
         request(lane, slice, SHM_THROUGH_SLOT);
         return;
@@ -129,7 +144,9 @@ static bool has_free_slot(const shm_lane *lane)
 static void start_slice(shm_lane *lane, mw_slice *slice)
 {
     const mw_lanes *set = lane->base.set;
-    if (!lane->connection->direct || !shm_copy_through_views(lane, slice)) {
+    if (mw_is_staged(shm_stager(lane->shm), slice->spans, slice->count)) {
+        request(lane, slice, SHM_THROUGH_SLOT);
+    } else if (!lane->connection->direct || !shm_copy_through_views(lane, slice)) {
         bool worth_pulling =
             slice->bytes >= SMALLEST_PULL && slice->bytes / slice->count >= SMALLEST_PULLED_SPAN;
         request(lane, slice,

@@ -46,25 +46,36 @@ static int pull_write(const shm_guest *guest, const shm_slot *slot, request *ask
     return shm_pull(guest->process, asked->spans, asked->count, asked->verdicts);
 }
 
+/* False if a device failed. */
+static bool copy_through_slot(const shm_guest *guest, shm_slot *slot, request *asked)
+{
+    mw_stager stager = shm_stager(guest->shm);
+    if (asked->op == MW_WRITE)
+        return shm_unpack(stager, slot->data, asked->spans, asked->count, asked->verdicts);
+    return shm_pack(stager, slot->data, asked->spans, asked->count, asked->verdicts);
+}
+
 static void carry_out(shm_guest *guest, shm_slot *slot, request *asked)
 {
     shm_transport *shm = guest->shm;
     slot->fences = atomic_load(&shm_own_presence(shm)->fences);
     uint32_t refused =
         shm->host->admit(guest->visit, asked->op, asked->spans, asked->count, asked->verdicts);
-    slot->refused = refused;
-    if (refused > 0)
-        memcpy(slot->verdicts, asked->verdicts, asked->count);
     slot->granted = shm_grant_for(guest, asked->spans, asked->count);
 
     int error = 0;
-    if (asked->method == SHM_THROUGH_SLOT && asked->op == MW_WRITE)
-        shm_unpack(slot->data, asked->spans, asked->count, asked->verdicts);
-    else if (asked->method == SHM_THROUGH_SLOT)
-        shm_pack(slot->data, asked->spans, asked->count, asked->verdicts);
-    else if (asked->op == MW_WRITE)
+    if (asked->method == SHM_THROUGH_SLOT) {
+        if (!copy_through_slot(guest, slot, asked))
+            memset(asked->verdicts, MW_ERR_DEVICE, refused = asked->count);
+    } else if (mw_is_staged(shm_stager(shm), asked->spans, asked->count)) {
+        error = EFAULT;
+    } else if (asked->op == MW_WRITE) {
         error = pull_write(guest, slot, asked);
+    }
     slot->pull_error = (uint32_t)error;
+    slot->refused = refused;
+    if (refused > 0)
+        memcpy(slot->verdicts, asked->verdicts, asked->count);
 
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < asked->count; i++)

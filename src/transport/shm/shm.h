@@ -37,6 +37,11 @@ static inline shm_presence *shm_own_presence(const shm_transport *shm)
     return shm->presence.address;
 }
 
+static inline mw_stager shm_stager(const shm_transport *shm)
+{
+    return (mw_stager){shm->host, shm->core};
+}
+
 /* link.c */
 mw_status shm_link_create(void *transport, mw_route *route, void **created);
 void shm_link_destroy(void *handle);

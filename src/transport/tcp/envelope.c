@@ -80,19 +80,3 @@ uint64_t tcp_spans_bytes(const mw_entry *spans, uint32_t count)
         bytes += spans[i].length;
     return bytes;
 }
-
-void tcp_gather(uint8_t *to, const mw_entry *spans, uint32_t count)
-{
-    for (uint32_t i = 0; i < count; to += spans[i++].length) {
-        if (spans[i].length > 0)
-            memcpy(to, spans[i].local, spans[i].length);
-    }
-}
-
-void tcp_scatter(const uint8_t *from, const mw_entry *spans, uint32_t count)
-{
-    for (uint32_t i = 0; i < count; from += spans[i++].length) {
-        if (spans[i].local)
-            memcpy(spans[i].local, from, spans[i].length);
-    }
-}

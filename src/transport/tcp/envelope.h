@@ -26,9 +26,6 @@ tcp_result tcp_envelope_expect(tcp_envelope *envelope, int fd, tcp_input *input,
 /* Gives the frame that has arrived, or NULL if it is damaged or empty. */
 const uint8_t *tcp_envelope_open(const tcp_envelope *envelope);
 
-/* Scattering passes over the data of spans without `local`. */
 uint64_t tcp_spans_bytes(const mw_entry *spans, uint32_t count);
-void tcp_gather(uint8_t *to, const mw_entry *spans, uint32_t count);
-void tcp_scatter(const uint8_t *from, const mw_entry *spans, uint32_t count);
 
 #endif

@@ -16,10 +16,11 @@
 
 typedef struct tcp_lane {
     mw_lane base;
+    mw_stager stager;
     uint32_t stream;
     uint64_t frame_bytes;
     bool checksum;
-    bool reading; /* the last slice was a read, so the next probably is */
+    bool reading; /* the last slice was a read into host memory, so the next probably is */
     bool dialled; /* since the last reset */
     mw_watch watch;
     mw_slice *oldest, *newest; /* unanswered; the target replies in order */
@@ -57,6 +58,8 @@ static bool succeeded(tcp_lane *lane, tcp_result result)
 {
     if (result == TCP_BROKEN && errno == EFAULT)
         break_lane(lane, MW_ERR_SYSTEM, "registered memory is no longer mapped");
+    else if (result == TCP_BROKEN && errno == ENODEV)
+        break_lane(lane, MW_ERR_DEVICE, mw_last_error());
     else if (result == TCP_BROKEN && errno == EBADMSG)
         break_lane(lane, MW_ERR_CHECKSUM, "the size of a reply was damaged on its way");
     else if (result == TCP_BROKEN)
@@ -72,6 +75,13 @@ static bool malformed(tcp_lane *lane)
     break_lane(lane, lane->checksum ? MW_ERR_CHECKSUM : MW_ERR_PROTOCOL,
                "it sent a malformed reply");
     return false;
+}
+
+static bool copied(tcp_lane *lane, bool well)
+{
+    if (!well)
+        break_lane(lane, MW_ERR_DEVICE, mw_last_error());
+    return well;
 }
 
 static bool apply_verdicts(tcp_lane *lane, mw_slice *slice, const uint8_t *bytes)
@@ -113,8 +123,8 @@ static bool unpack_reply(tcp_lane *lane, mw_slice *slice)
     uint32_t spans = slice->op == MW_READ ? slice->count : 0;
     if (left - header.count != tcp_spans_bytes(slice->spans, spans))
         return malformed(lane);
-    tcp_scatter(frame + TCP_HEADER_BYTES + header.count, slice->spans, spans);
-    return true;
+    return copied(lane, mw_scatter(lane->stager, frame + TCP_HEADER_BYTES + header.count,
+                                   slice->spans, spans));
 }
 
 /* False if there is nothing more to do for now. */
@@ -156,7 +166,7 @@ static mw_slice *pop_oldest(tcp_lane *lane)
 
 static bool read_data(tcp_lane *lane)
 {
-    if (!succeeded(lane, tcp_receive(lane->watch.fd, lane->input, &lane->incoming)) ||
+    if (!succeeded(lane, tcp_receive(lane->stager, lane->watch.fd, lane->input, &lane->incoming)) ||
         (lane->checksum && !unpack_reply(lane, lane->oldest)))
         return false;
     lane->receiving = false;
@@ -190,7 +200,8 @@ static bool seal_request(tcp_lane *lane, const mw_slice *slice)
         return false;
     }
     memcpy(frame, output->head, output->head_bytes);
-    tcp_gather(frame + output->head_bytes, slice->spans, spans);
+    if (!copied(lane, mw_gather(lane->stager, frame + output->head_bytes, slice->spans, spans)))
+        return false;
     output->head_bytes = 0;
     output->payload = tcp_envelope_seal(&lane->outgoing_envelope);
     return true;
@@ -204,7 +215,7 @@ static bool start_request(tcp_lane *lane)
     mw_slice *slice = mw_lane_take(&lane->base, MW_MIN(lane->frame_bytes, most), WINDOW_BYTES);
     if (!slice)
         return false;
-    lane->reading = slice->op == MW_READ;
+    lane->reading = slice->op == MW_READ && !mw_is_staged(lane->stager, slice->spans, 1);
     if (lane->oldest) {
         lane->newest->next = slice;
     } else {
@@ -225,7 +236,7 @@ static bool send_requests(tcp_lane *lane)
 {
     uint64_t sent = 0;
     while (sent < lane->frame_bytes && (lane->sending || start_request(lane))) {
-        if (!succeeded(lane, tcp_send(lane->watch.fd, &lane->output)))
+        if (!succeeded(lane, tcp_send(lane->stager, lane->watch.fd, &lane->output)))
             break;
         lane->sending = false;
         sent += lane->newest->op == MW_WRITE ? lane->newest->bytes : TCP_HEADER_BYTES;
@@ -286,6 +297,7 @@ mw_status tcp_link_create(void *transport, mw_route *route, void **created)
         tcp_lane *lane = &link->lanes[i];
         mw_lanes_add(&link->set, &lane->base,
                      tcp->threads[(first_thread + i) % tcp->thread_count].loop);
+        lane->stager = (mw_stager){tcp->host, tcp->core};
         lane->stream = i;
         lane->frame_bytes = tcp->frame_bytes;
         lane->checksum = tcp->checksum;

@@ -143,9 +143,56 @@ static size_t advance(tcp_payload *payload, size_t bytes, const uint8_t *source,
     return bytes;
 }
 
+/* ---- Staging -------------------------------------------------------------------------------- */
+
+typedef struct passage {
+    int fd;
+    tcp_output *output;
+    tcp_input *input;
+    tcp_result result;
+    int error; /* errno, which the runtime's calls may overwrite */
+} passage;
+
+static bool is_staged(mw_stager stager, const tcp_payload *payload)
+{
+    return mw_is_staged(stager, payload->span, (uint32_t)(payload->end - payload->span));
+}
+
+static tcp_result stage(mw_stager stager, tcp_payload *payload,
+                        uint64_t (*pass)(mw_stage *, uint8_t *, uint64_t), passage way)
+{
+    mw_stage order = {payload->span,
+                      (uint32_t)(payload->end - payload->span),
+                      way.output != NULL,
+                      payload->offset,
+                      pass,
+                      &way};
+    bool failed = stager.host->stage(stager.core, &order) != MW_OK;
+    advance(payload, order.moved, NULL, false);
+    errno = failed ? ENODEV : way.error;
+    return failed ? TCP_BROKEN : way.result;
+}
+
 /* ---- Sending -------------------------------------------------------------------------------- */
 
-tcp_result tcp_send(int fd, tcp_output *output)
+static uint64_t send_chunk(mw_stage *order, uint8_t *chunk, uint64_t bytes)
+{
+    passage *way = order->context;
+    tcp_output *output = way->output;
+    size_t head_left = output->head_bytes - output->head_sent;
+    struct iovec vectors[] = {{head_left > 0 ? output->head + output->head_sent : NULL, head_left},
+                              {chunk, bytes}};
+    ssize_t sent =
+        sendmsg(way->fd, &(struct msghdr){.msg_iov = vectors, .msg_iovlen = 2}, MSG_NOSIGNAL);
+    way->error = errno;
+    if (sent != (ssize_t)(head_left + bytes))
+        way->result = sent >= 0 || mw_would_block(errno) ? TCP_WAIT : TCP_BROKEN;
+    size_t count = (size_t)MW_MAX(sent, 0);
+    output->head_sent += MW_MIN(count, head_left);
+    return count - MW_MIN(count, head_left);
+}
+
+static tcp_result send_in_place(int fd, tcp_output *output)
 {
     plan call;
     do {
@@ -165,8 +212,17 @@ tcp_result tcp_send(int fd, tcp_output *output)
         if ((size_t)sent < call.bytes)
             return TCP_WAIT;
     } while (!call.complete);
-    output->head_bytes = output->head_sent = 0;
     return TCP_DONE;
+}
+
+tcp_result tcp_send(mw_stager stager, int fd, tcp_output *output)
+{
+    tcp_result result = is_staged(stager, &output->payload)
+                            ? stage(stager, &output->payload, send_chunk, (passage){fd, output})
+                            : send_in_place(fd, output);
+    if (result == TCP_DONE)
+        output->head_bytes = output->head_sent = 0;
+    return result;
 }
 
 /* ---- Receiving ------------------------------------------------------------------------------ */
@@ -230,8 +286,27 @@ static tcp_result receive_in_place(int fd, tcp_input *input, tcp_payload *payloa
     return result;
 }
 
-tcp_result tcp_receive(int fd, tcp_input *input, tcp_payload *payload)
+static uint64_t receive_chunk(mw_stage *order, uint8_t *chunk, uint64_t bytes)
 {
+    passage *way = order->context;
+    tcp_input *input = way->input;
+    size_t buffered = MW_MIN(tcp_buffered(input), bytes);
+    memcpy(chunk, input->buffer + input->start, buffered);
+    tcp_consume(input, buffered);
+    size_t room = bytes - buffered;
+    size_t received = 0;
+    if (room > 0 && way->result == TCP_DONE) {
+        way->result =
+            read_once(way->fd, input, &(struct iovec){chunk + buffered, room}, 1, room, &received);
+        way->error = errno;
+    }
+    return buffered + received;
+}
+
+tcp_result tcp_receive(mw_stager stager, int fd, tcp_input *input, tcp_payload *payload)
+{
+    if (is_staged(stager, payload))
+        return stage(stager, payload, receive_chunk, (passage){fd, .input = input});
     for (;;) {
         size_t left_over =
             advance(payload, tcp_buffered(input), input->buffer + input->start, false);

@@ -1,13 +1,15 @@
-/* Moving scattered spans through a non-blocking socket, straight from and to their memory. */
+/* Moving scattered spans through a non-blocking socket, straight from and to their memory, or by
+ * staging if it is a device's. */
 #ifndef MW_TCP_STREAM_H
 #define MW_TCP_STREAM_H
 
+#include "transport/staged.h"
 #include "transport/tcp/frame.h"
 
 typedef enum tcp_result {
     TCP_DONE,
     TCP_WAIT,   /* the socket has no more room or data for now */
-    TCP_BROKEN, /* errno says why; 0 for a plain close */
+    TCP_BROKEN, /* errno says why; 0 for a plain close, ENODEV for a device that failed */
 } tcp_result;
 
 /* What remains of a frame's data. When receiving, a span whose `local` is NULL is discarded. */
@@ -30,7 +32,7 @@ typedef struct tcp_output {
 } tcp_output;
 
 /* After TCP_DONE the output is empty. */
-tcp_result tcp_send(int fd, tcp_output *output);
+tcp_result tcp_send(mw_stager stager, int fd, tcp_output *output);
 
 /* Reads ahead, so that a small frame takes one system call and a large one shares its last with
  * the next frame's header. */
@@ -55,6 +57,6 @@ static inline void tcp_consume(tcp_input *input, size_t count)
     input->start += count;
 }
 
-tcp_result tcp_receive(int fd, tcp_input *input, tcp_payload *payload);
+tcp_result tcp_receive(mw_stager stager, int fd, tcp_input *input, tcp_payload *payload);
 
 #endif

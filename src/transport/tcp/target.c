@@ -19,6 +19,7 @@ typedef enum served_state {
 typedef struct served_lane {
     mw_watch watch;
     const mw_transport_host *host;
+    mw_stager stager;
     tcp_thread *thread;
     mw_visit *visit;
     served_state state;
@@ -151,7 +152,7 @@ static tcp_result read_request(served_lane *lane)
 
 static tcp_result receive_write(served_lane *lane)
 {
-    tcp_result result = tcp_receive(lane->watch.fd, &lane->input, &lane->incoming);
+    tcp_result result = tcp_receive(lane->stager, lane->watch.fd, &lane->input, &lane->incoming);
     if (result == TCP_DONE) {
         leave_frame(lane);
         queue_reply(lane, MW_WRITE);
@@ -159,7 +160,8 @@ static tcp_result receive_write(served_lane *lane)
     return result;
 }
 
-/* Serves a whole request, and puts the reply in its place. False: it is malformed or too large. */
+/* Serves a whole request, and puts the reply in its place. False: it is malformed or too large, or
+ * a device failed. */
 static bool serve_from_envelope(served_lane *lane, const uint8_t *frame)
 {
     tcp_header header;
@@ -176,24 +178,26 @@ static bool serve_from_envelope(served_lane *lane, const uint8_t *frame)
         return false;
 
     admit_request(lane, op);
-    tcp_scatter(frame + head_bytes, lane->spans, written);
+    bool served = mw_scatter(lane->stager, frame + head_bytes, lane->spans, written);
     uint32_t verdicts = lane->refused > 0 ? header.count : 0;
     uint32_t read = header.count - written;
     uint8_t *reply = tcp_envelope_fill(&lane->envelope, TCP_HEADER_BYTES + verdicts +
                                                             tcp_spans_bytes(lane->spans, read));
-    if (reply) {
+    served = served && reply;
+    if (served) {
         tcp_header_encode((tcp_header){TCP_FRAME_REPLY, verdicts}, reply);
         memcpy(reply + TCP_HEADER_BYTES, lane->verdicts, verdicts);
-        tcp_gather(reply + TCP_HEADER_BYTES + verdicts, lane->spans, read);
-        count_request(lane, op);
+        served = mw_gather(lane->stager, reply + TCP_HEADER_BYTES + verdicts, lane->spans, read);
     }
+    if (served)
+        count_request(lane, op);
     leave_frame(lane);
-    return reply != NULL;
+    return served;
 }
 
 static tcp_result receive_envelope(served_lane *lane)
 {
-    tcp_result result = tcp_receive(lane->watch.fd, &lane->input, &lane->incoming);
+    tcp_result result = tcp_receive(lane->stager, lane->watch.fd, &lane->input, &lane->incoming);
     if (result != TCP_DONE)
         return result;
     const uint8_t *frame = tcp_envelope_open(&lane->envelope);
@@ -250,7 +254,7 @@ static uint32_t serve(served_lane *lane)
     pulse_if_due(lane);
 
     if (lane->output.head_bytes > 0 || is_answering(lane)) {
-        tcp_result output = tcp_send(lane->watch.fd, &lane->output);
+        tcp_result output = tcp_send(lane->stager, lane->watch.fd, &lane->output);
         if (output != TCP_DONE)
             return output == TCP_WAIT ? EPOLLOUT : 0;
     }
@@ -281,6 +285,7 @@ static mw_status add_lane(tcp_transport *tcp, mw_visit *visit, served_peer *peer
         return mw_fail_no_memory("a connection");
     lane->watch.ready = on_ready;
     lane->host = tcp->host;
+    lane->stager = (mw_stager){tcp->host, tcp->core};
     lane->thread = &tcp->threads[(peer->first_thread + stream) % tcp->thread_count];
     lane->visit = visit;
     lane->output.head = lane->replies;

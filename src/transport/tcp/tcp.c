@@ -30,6 +30,7 @@ static mw_status tcp_open(const mw_transport_host *host, mw_core *core, void **t
     if (!tcp)
         return mw_fail_no_memory("its threads");
     tcp->host = host;
+    tcp->core = core;
     tcp->thread_count = thread_count;
     tcp->bulk_connections = setting_or(host->number_setting(core, "tcp_connections"),
                                        MW_MIN(thread_count, MOST_AUTOMATIC_CONNECTIONS));
@@ -48,15 +49,6 @@ static mw_status tcp_open(const mw_transport_host *host, mw_core *core, void **t
     return MW_OK;
 }
 
-static mw_status tcp_add_memory(void *transport, const mw_memory *memory, void **key)
-{
-    (void)transport;
-    (void)key;
-    if (memory->cpu_accessible)
-        return MW_OK;
-    return mw_fail(MW_ERR_UNSUPPORTED, "TCP cannot carry %s memory", memory->device->name);
-}
-
 const mw_transport_ops mw_transport_tcp = {
     .size = sizeof(mw_transport_ops),
     .version = MW_TRANSPORT_VERSION,
@@ -64,7 +56,6 @@ const mw_transport_ops mw_transport_tcp = {
     .rank = 0,
     .open = tcp_open,
     .close = tcp_close,
-    .add_memory = tcp_add_memory,
     .link_create = tcp_link_create,
     .link_destroy = tcp_link_destroy,
     .adopt = tcp_adopt,

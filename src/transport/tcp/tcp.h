@@ -19,6 +19,7 @@ typedef struct tcp_thread {
 
 typedef struct tcp_transport {
     const mw_transport_host *host;
+    mw_core *core;
     unsigned bulk_connections;
     uint64_t frame_bytes;
     bool checksum;

@@ -1,0 +1,2 @@
+moonwire_gpu(hip SIGN libamdhip64 HEADER hip/hip_runtime_api.h LIBRARY amdhip64
+             ROOTS $ENV{ROCM_PATH} $ENV{HIP_PATH} /opt/rocm)

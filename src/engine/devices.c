@@ -1,0 +1,145 @@
+#include "engine/devices.h"
+
+#include "base/error.h"
+#include "base/modules.h"
+
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static int is_named(struct dl_phdr_info *library, size_t size, void *sign)
+{
+    (void)size;
+    return strncmp(basename(library->dlpi_name), sign, strlen(sign)) == 0;
+}
+
+static size_t add_by_rank(const mw_device_ops **devices, size_t count, const mw_device_ops *device)
+{
+    size_t place = count;
+    for (; place > 0 && devices[place - 1]->rank < device->rank; place--)
+        devices[place] = devices[place - 1];
+    devices[place] = device;
+    return count + 1;
+}
+
+size_t mw_devices_in_use(const mw_device_ops *devices[MW_MAX_DEVICE_KINDS])
+{
+    size_t count = 0;
+    for (const mw_device_ops *const *device = mw_builtin_devices; *device; device++)
+        count = add_by_rank(devices, count, *device);
+    for (const mw_known_module *known = mw_known_modules; known->name; known++) {
+        const void *table = NULL;
+        if (*known->sign && count < MW_MAX_DEVICE_KINDS &&
+            dl_iterate_phdr(is_named, (void *)known->sign) &&
+            mw_module_load(known->kind, known->name, &table) == MW_OK)
+            count = add_by_rank(devices, count, table);
+    }
+    return count;
+}
+
+static mw_status parse_index(const char *location, int *index)
+{
+    const char *colon = strchr(location, ':');
+    size_t digits = colon ? strspn(colon + 1, "0123456789") : 0;
+    if (colon && (digits == 0 || digits > 4 || colon[1 + digits] != '\0'))
+        return mw_fail(MW_ERR_INVALID, "bad location \"%.32s\"; write it like cpu:0", location);
+    *index = colon ? (int)strtol(colon + 1, NULL, 10) : -1;
+    return MW_OK;
+}
+
+mw_status mw_devices_find(const char *location, const mw_device_ops **device, int *index)
+{
+    mw_status status = parse_index(location, index);
+    if (status != MW_OK)
+        return status;
+    char name[MW_LABEL_SIZE];
+    mw_copy_text(name, MW_MIN(strcspn(location, ":") + 1, sizeof name), location);
+    for (const mw_device_ops *const *builtin = mw_builtin_devices; *builtin; builtin++) {
+        *device = *builtin;
+        if (strcmp((*builtin)->name, name) == 0)
+            return MW_OK;
+    }
+    const void *table = NULL;
+    status = strchr(name, '/') ? MW_ERR_NOT_FOUND : mw_module_load("device", name, &table);
+    *device = table;
+    if (status == MW_ERR_NOT_FOUND)
+        return mw_fail(
+            MW_ERR_UNSUPPORTED,
+            "there is no device for location \"%.32s\"; `moonwire info` lists the devices",
+            location);
+    return status;
+}
+
+static mw_status identify_as(const char *location, mw_memory *memory)
+{
+    mw_status status = mw_devices_find(location, &memory->device, &memory->index);
+    const char *objection = status == MW_OK ? memory->device->identify(memory) : NULL;
+    return objection ? mw_fail(MW_ERR_INVALID, "%s", objection) : status;
+}
+
+mw_status mw_devices_identify(const char *location, mw_memory *memory)
+{
+    memory->index = -1;
+    if (location && *location && strcmp(location, "*") != 0)
+        return identify_as(location, memory);
+
+    const mw_device_ops *devices[MW_MAX_DEVICE_KINDS];
+    size_t count = mw_devices_in_use(devices);
+    char objections[384] = "";
+    for (size_t i = 0; i < count; i++) {
+        mw_memory candidate = *memory;
+        candidate.device = devices[i];
+        const char *objection = devices[i]->identify(&candidate);
+        if (!objection) {
+            *memory = candidate;
+            return MW_OK;
+        }
+        size_t used = strlen(objections);
+        snprintf(objections + used, sizeof objections - used, "%s%s", used ? "; " : "", objection);
+    }
+    return mw_fail(MW_ERR_INVALID, "%s", objections);
+}
+
+bool mw_devices_have_ipc(void)
+{
+    for (const mw_known_module *known = mw_known_modules; known->name; known++) {
+        const void *table = NULL;
+        if (!*known->sign || mw_module_load(known->kind, known->name, &table) != MW_OK)
+            continue;
+        const mw_device_ops *device = table;
+        int count = 0;
+        if (device->export_handle && !device->count(&count) && count > 0)
+            return true;
+    }
+    return false;
+}
+
+size_t mw_devices_list_places(mw_place *places, size_t most)
+{
+    const mw_device_ops *devices[MW_MAX_DEVICE_KINDS];
+    size_t kinds = mw_devices_in_use(devices);
+    size_t listed = 0;
+    for (size_t i = 0; i < kinds; i++) {
+        int count = 0;
+        if (!devices[i]->count || devices[i]->count(&count))
+            continue;
+        for (int index = 0; index < count && listed < most; index++)
+            listed += !devices[i]->describe(index, &places[listed]);
+    }
+    return listed;
+}
+
+void mw_memory_location(const mw_memory *memory, char location[MW_LABEL_SIZE])
+{
+    if (memory->index < 0)
+        mw_copy_text(location, MW_LABEL_SIZE, memory->device->name);
+    else
+        snprintf(location, MW_LABEL_SIZE, "%.10s:%d", memory->device->name, memory->index % 10000);
+}
+
+int mw_has_device(const char *name)
+{
+    const mw_device_ops *device = NULL;
+    int index = 0;
+    return name && mw_devices_find(name, &device, &index) == MW_OK;
+}

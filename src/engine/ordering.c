@@ -1,0 +1,222 @@
+#include "engine/ordering.h"
+
+#include "base/error.h"
+#include "base/sized.h"
+#include "engine/core.h"
+#include "engine/queue.h"
+
+#include <stdlib.h>
+
+#define FIRST_NAP (5 * MW_MICROSECOND)
+#define LONGEST_NAP (250 * MW_MICROSECOND)
+
+typedef struct stream_on_device {
+    const mw_device_ops *device;
+    int index;
+    void *handle;
+} stream_on_device;
+
+/* With no location, it is that of the transfer's memory, or else the runtime that is in use. */
+static mw_status resolve(const mw_batch *batch, const mw_stream *given, stream_on_device *stream)
+{
+    mw_stream ours;
+    mw_status status = MW_SIZED_READ(mw_stream, location, &ours, given);
+    if (status != MW_OK)
+        return status;
+    mw_stretch first = mw_batch_origin(batch);
+    *stream = (stream_on_device){first.device, first.device ? first.index : -1, ours.handle};
+    if (ours.location && (status = mw_devices_find(ours.location, &stream->device, &stream->index)))
+        return status;
+    const mw_device_ops *devices[MW_MAX_DEVICE_KINDS];
+    for (size_t i = stream->device ? 0 : mw_devices_in_use(devices); i > 0; i--) {
+        if (devices[i - 1]->stream_call)
+            stream->device = devices[i - 1];
+    }
+    if (!stream->device || !stream->device->stream_call)
+        return mw_fail(MW_ERR_UNSUPPORTED,
+                       "the stream is of no runtime that Moonwire has a module for");
+    return MW_OK;
+}
+
+/* ---- A transfer after a stream -------------------------------------------------------------- */
+
+struct mw_gate {
+    mw_list node;
+    mw_batch *batch; /* with a reference, once it is guarded */
+    stream_on_device stream;
+    void *event;
+};
+
+void mw_gate_drop(mw_gate *gate)
+{
+    if (gate && gate->event)
+        gate->stream.device->event_destroy(gate->stream.index, gate->event);
+    free(gate);
+}
+
+static bool try_to_open(mw_gate *gate)
+{
+    mw_batch *batch = gate->batch;
+    bool reached = mw_latch_raised(&batch->ended);
+    const char *failure =
+        reached ? NULL
+                : gate->stream.device->event_query(gate->stream.index, gate->event, &reached);
+    if (!reached && !failure)
+        return false;
+    mw_peer_lock(batch->peer);
+    if (failure && !batch->over)
+        mw_queue_stop(batch, MW_ERR_DEVICE, failure);
+    mw_queue_release(batch);
+    const mw_route *route = mw_queue_route(batch);
+    mw_peer_unlock(batch->peer);
+    if (route)
+        route->transport->ops.drive(route->link, batch->traffic, NULL);
+    mw_list_remove(&gate->node);
+    mw_gate_drop(gate);
+    mw_batch_release(batch);
+    return true;
+}
+
+static void *keep_gates(void *argument)
+{
+    mw_gatekeeper *keeper = argument;
+    mw_list gates;
+    mw_list_init(&gates);
+    for (int64_t nap = FIRST_NAP;; nap = MW_MIN(nap + nap / 4, LONGEST_NAP)) {
+        pthread_mutex_lock(&keeper->lock);
+        while (mw_list_empty(&gates) && mw_list_empty(&keeper->arrivals) && !keeper->stopping)
+            pthread_cond_wait(&keeper->changed, &keeper->lock);
+        if (!mw_list_empty(&keeper->arrivals))
+            nap = FIRST_NAP;
+        mw_list_splice(&gates, &keeper->arrivals);
+        pthread_mutex_unlock(&keeper->lock);
+        if (mw_list_empty(&gates))
+            return NULL;
+        mw_list_for_each (node, &gates) {
+            if (try_to_open(mw_container_of(node, mw_gate, node)))
+                nap = FIRST_NAP;
+        }
+        if (!mw_list_empty(&gates))
+            nanosleep(&(struct timespec){.tv_nsec = nap}, NULL);
+    }
+}
+
+void mw_gatekeeper_init(mw_gatekeeper *keeper)
+{
+    pthread_mutex_init(&keeper->lock, NULL);
+    pthread_cond_init(&keeper->changed, NULL);
+    mw_list_init(&keeper->arrivals);
+}
+
+void mw_gatekeeper_stop(mw_gatekeeper *keeper)
+{
+    pthread_mutex_lock(&keeper->lock);
+    keeper->stopping = true;
+    pthread_cond_signal(&keeper->changed);
+    pthread_mutex_unlock(&keeper->lock);
+    if (keeper->running)
+        pthread_join(keeper->thread, NULL);
+    pthread_cond_destroy(&keeper->changed);
+    pthread_mutex_destroy(&keeper->lock);
+}
+
+static mw_status start_keeper(mw_gatekeeper *keeper)
+{
+    pthread_mutex_lock(&keeper->lock);
+    mw_status status = keeper->running
+                           ? MW_OK
+                           : mw_thread_start(&keeper->thread, "mw-streams", keep_gates, keeper);
+    keeper->running = status == MW_OK;
+    pthread_mutex_unlock(&keeper->lock);
+    return status;
+}
+
+mw_status mw_gate_create(mw_batch *batch, const mw_stream *stream, mw_gate **created)
+{
+    stream_on_device on;
+    mw_status status = resolve(batch, stream, &on);
+    if (status == MW_OK)
+        status = start_keeper(&batch->peer->core->gatekeeper);
+    if (status != MW_OK)
+        return status;
+    mw_gate *gate = malloc(sizeof *gate);
+    if (!gate)
+        return mw_fail_no_memory("its place after the stream");
+    *gate = (mw_gate){.batch = batch, .stream = on};
+    const char *failure = on.device->event_create(on.index, &gate->event);
+    if (!failure)
+        failure = on.device->event_record(on.index, gate->event, on.handle);
+    if (!failure) {
+        *created = gate;
+        return MW_OK;
+    }
+    mw_set_error("%s; check that the stream is of the memory's device, or name its own", failure);
+    mw_gate_drop(gate);
+    return MW_ERR_DEVICE;
+}
+
+void mw_gate_guard(mw_gate *gate)
+{
+    mw_gatekeeper *keeper = &gate->batch->peer->core->gatekeeper;
+    mw_handle_retain(gate->batch);
+    pthread_mutex_lock(&keeper->lock);
+    mw_list_append(&keeper->arrivals, &gate->node);
+    pthread_cond_signal(&keeper->changed);
+    pthread_mutex_unlock(&keeper->lock);
+}
+
+/* ---- A stream after a transfer -------------------------------------------------------------- */
+
+/* Apart from the batch, since the runtime may get round to it after the engine has gone. */
+struct mw_hold {
+    mw_hold *next;
+    mw_latch lifted;
+};
+
+void mw_holds_lift(mw_hold *holds)
+{
+    while (holds) {
+        mw_hold *next = holds->next;
+        mw_latch_raise(&holds->lifted);
+        holds = next;
+    }
+}
+
+static void stand_still(void *argument)
+{
+    mw_hold *hold = argument;
+    mw_latch_wait(&hold->lifted, MW_NEVER);
+    free(hold);
+}
+
+static mw_status hold_stream(mw_batch *batch, const mw_stream *stream)
+{
+    stream_on_device on;
+    mw_status status = resolve(batch, stream, &on);
+    if (status != MW_OK || mw_latch_raised(&batch->ended))
+        return status;
+    mw_hold *hold = calloc(1, sizeof *hold);
+    if (!hold)
+        return mw_fail_no_memory("the stream's place after the transfer");
+    const char *failure = on.device->stream_call(on.index, on.handle, stand_still, hold);
+    if (failure) {
+        free(hold);
+        return mw_fail(MW_ERR_DEVICE, "%s", failure);
+    }
+    mw_peer_lock(batch->peer);
+    bool over = batch->over;
+    if (!over) {
+        hold->next = batch->holds;
+        batch->holds = hold;
+    }
+    mw_peer_unlock(batch->peer);
+    if (over)
+        mw_holds_lift(hold);
+    return MW_OK;
+}
+
+mw_status mw_transfer_hold_stream(mw_engine engine, mw_transfer transfer, const mw_stream *stream)
+{
+    mw_batch *batch = mw_batch_enter(engine, transfer);
+    return batch ? mw_batch_leave(batch, hold_stream(batch, stream)) : MW_ERR_HANDLE;
+}
