@@ -1,0 +1,40 @@
+/* The fields of a message: little-endian numbers, and bytes after their count. */
+#ifndef MW_TRANSPORT_FIELDS_H
+#define MW_TRANSPORT_FIELDS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Both remember their first failure, so that callers check once, at the end. */
+typedef struct mw_writer {
+    uint8_t *bytes;
+    size_t used, capacity;
+    bool out_of_memory;
+} mw_writer;
+
+typedef struct mw_reader {
+    const uint8_t *at;
+    size_t left;
+    bool malformed;
+} mw_reader;
+
+/* Room for `count` more bytes, which are not counted as used; or NULL. */
+uint8_t *mw_reserve(mw_writer *out, size_t count);
+
+void mw_put32(mw_writer *out, uint32_t value);
+void mw_put64(mw_writer *out, uint64_t value);
+void mw_put_bytes(mw_writer *out, const void *bytes, size_t count);
+uint32_t mw_get32(mw_reader *in);
+uint64_t mw_get64(mw_reader *in);
+mw_reader mw_get_bytes(mw_reader *in);
+
+/* For fields whose size both ends know. Reading gives NULL for none, or past the end. */
+void mw_put_plain(mw_writer *out, const void *bytes, size_t count);
+const uint8_t *mw_get_plain(mw_reader *in, size_t count);
+
+/* These make the message malformed unless the condition holds, or the number is below the limit. */
+void mw_require(mw_reader *in, bool holds);
+uint32_t mw_get_below(mw_reader *in, uint32_t limit);
+
+#endif
