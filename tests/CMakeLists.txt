@@ -30,8 +30,8 @@ moonwire_test(engine test_engine)
 
 test_program(conformance moonwire)
 get_property(transports GLOBAL PROPERTY moonwire_transports)
-# Two of our engines never choose Mooncake's, and the fabrics need their devices.
-list(REMOVE_ITEM transports mooncake rdma ub)
+# Two of our engines never choose Mooncake's, and the rest need their devices.
+list(REMOVE_ITEM transports mooncake rdma ub gpu_ipc)
 foreach(transport ${transports})
   moonwire_test(conformance.${transport} test_conformance ${transport})
 endforeach()

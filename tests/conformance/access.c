@@ -27,8 +27,8 @@ PAIR_TEST(ranges_outside_a_region_are_refused_and_the_link_lives)
     const mw_entry refused[] = {
         entry_of(p, 0, 2 * UNIT, 64),    entry_of(p, 0, 2 * UNIT - 63, 64),
         entry_of(p, 0, UNIT - 1, 64),    entry_of(p, 0, 0, 3 * UNIT),
-        entry_of(p, 0, 4 * UNIT, 64),    {p->local, 0, 64},
-        {p->local, UINT64_MAX - 31, 64}, {p->local, UINT64_MAX - 64, 64},
+        entry_of(p, 0, 4 * UNIT, 64),    {p->base, 0, 64},
+        {p->base, UINT64_MAX - 31, 64}, {p->base, UINT64_MAX - 64, 64},
     };
     memset(p->local, 1, p->bytes);
     for (size_t i = 0; i < COUNT_OF(refused); i++) {
@@ -96,7 +96,7 @@ PAIR_TEST(an_error_names_the_peer_the_entry_the_cause_and_the_remedy)
     uint32_t local_pages[] = {0, 1, 4000};
     uint32_t remote_pages[] = {0, 1, 2};
     mw_pages pages =
-        MW_PAGES(.layer_count = 1, .local_bases = (void *[]){p->local},
+        MW_PAGES(.layer_count = 1, .local_bases = (void *[]){p->base},
                  .remote_bases = &p->target.base, .page_count = 3, .local_pages = local_pages,
                  .remote_pages = remote_pages, .page_size = 64);
     assert_status(mw_run(p->engine, &MW_REQUEST(.peer = p->peer, .op = MW_READ, .pages = &pages)),
@@ -166,7 +166,7 @@ PAIR_TEST(tens_of_thousands_of_regions_are_reachable_and_listed)
     assert_string_equal(regions[0].location, "cpu");
     for (size_t i = 0; i < wanted; i++) {
         assert_int_equal(regions[1 + i].address, p->target.base + i * STRIDE);
-        entries[i] = (mw_entry){p->local, regions[1 + i].address, regions[1 + i].length};
+        entries[i] = (mw_entry){p->base, regions[1 + i].address, regions[1 + i].length};
     }
     mw_free(regions);
 
@@ -298,14 +298,14 @@ PAIR_TEST(unregistering_waits_for_our_own_transfers)
     target_pause(&p->target);
     mw_transfer transfer = start_move(p, MW_WRITE, 0, p->bytes);
 
-    assert_status(mw_unregister(p->engine, p->local, 0, 30), MW_ERR_BUSY);
+    assert_status(mw_unregister(p->engine, p->base, 0, 30), MW_ERR_BUSY);
     assert_error_mentions(p->peer_name);
     assert_status(move(p, MW_WRITE, 0, 8), MW_ERR_LOCAL_RANGE);
     assert_ok(mw_unregister(p->engine, unrelated, 0, 0));
 
     target_resume(&p->target);
-    assert_ok(mw_unregister(p->engine, p->local, 0, PATIENCE_MS));
+    assert_ok(mw_unregister(p->engine, p->base, 0, PATIENCE_MS));
     assert_ok(mw_transfer_test(p->engine, transfer));
     assert_true(all_bytes_are(p->target.memory, 3, p->bytes));
-    assert_status(mw_unregister(p->engine, p->local, 0, 0), MW_ERR_NOT_FOUND);
+    assert_status(mw_unregister(p->engine, p->base, 0, 0), MW_ERR_NOT_FOUND);
 }

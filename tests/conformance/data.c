@@ -24,7 +24,7 @@ static void check_against_memcpy(const pair *p, mw_request request, const mw_ent
     pattern_fill(source_of(p, op), count, 0, p->bytes);
     memset(destination_of(p, op), 0, p->bytes);
     for (size_t i = 0; i < count; i++) {
-        size_t local = (uint8_t *)entries[i].local - p->local;
+        size_t local = (uint8_t *)entries[i].local - p->base;
         size_t remote = entries[i].remote - p->target.base;
         memcpy(expected + (op == MW_WRITE ? remote : local),
                source_of(p, op) + (op == MW_WRITE ? local : remote), entries[i].length);
@@ -102,7 +102,7 @@ PAIR_TEST(pages_need_no_list_of_addresses)
     pattern_shuffle(remote_pages, POOL, 2);
     for (size_t stride = SIZE; stride <= REMOTE_STRIDE; stride *= 4) {
         for (size_t layer = 0; layer < LAYERS; layer++) {
-            local_bases[layer] = p->local + layer * MIB;
+            local_bases[layer] = p->base + layer * MIB;
             remote_bases[layer] = p->target.base + (LAYERS - layer) * MIB;
             for (size_t i = 0; i < PAGES; i++)
                 equivalent[layer * PAGES + i] =

@@ -47,7 +47,7 @@ PAIR_TEST(a_stopped_peer_fails_by_the_deadline_and_others_go_on)
         if (p->target.forwarding) /* which has cut off the third's data too */
             assert_ok(mw_peer_probe(p->engine, third, PATIENCE_MS));
         else
-            assert_ok(mw_write(p->engine, third, &(mw_entry){p->local, p->third.base, MIB}, 1));
+            assert_ok(mw_write(p->engine, third, &(mw_entry){p->base, p->third.base, MIB}, 1));
     }
     assert_status(mw_transfer_test(p->engine, transfer), MW_ERR_STALLED);
     assert_true(now_ms() - start >= 500);
@@ -225,7 +225,7 @@ PAIR_TEST(wait_any_and_the_descriptor_report_the_transfer_that_ended)
     target_pause(&p->target);
     target_pause(&p->third);
     mw_transfer transfers[2] = {start_move(p, MW_WRITE, 0, MIB)};
-    mw_entry entry = {p->local, p->third.base, MIB};
+    mw_entry entry = {p->base, p->third.base, MIB};
     assert_ok(mw_submit(
         p->engine, &MW_REQUEST(.peer = third, .op = MW_WRITE, .entries = &entry, .entry_count = 1),
         &transfers[1]));

@@ -143,7 +143,7 @@ PAIR_TEST(threads_do_not_grow_with_peers)
     for (size_t i = 0; i < PEERS; i++) {
         mw_peer peer = 0;
         assert_ok(mw_engine_create(&MW_ENGINE_OPTIONS(.protocol = protocol), &engines[i]));
-        assert_ok(mw_register(engines[i], p->local, p->bytes, MW_LOCAL_ONLY));
+        assert_ok(mw_register(engines[i], p->base, p->bytes, MW_LOCAL_ONLY));
         assert_ok(mw_peer_open(engines[i], p->peer_name, &peer));
         assert_ok(mw_write(engines[i], peer, (mw_entry[]){entry_of(p, 0, 0, MIB)}, 1));
     }

@@ -3,7 +3,8 @@
  * Usage: test_conformance TRANSPORT [CIRCUMSTANCE], where the circumstance is one of:
  *   allocated    the target's memory is from mw_allocate(), so shm maps it
  *   seccomp      a filter forbids process_vm_readv in every process, so shm uses its ring
- *   other-user   the target runs as nobody, so it cannot read the initiator */
+ *   other-user   the target runs as nobody, so it cannot read the initiator
+ *   on-VENDOR    both ends' memory is of the accelerator that with-sim simulates, as in on-cuda */
 #include "support/pair.h"
 
 #include <sys/syscall.h>
@@ -25,7 +26,7 @@ PAIR_TEST(the_route_under_test_is_the_one_in_use)
     uint64_t served = target_counters(&p->target).bytes_read;
     assert_ok(move(p, MW_READ, 0, MIB));
     assert_int_equal(target_counters(&p->target).bytes_read - served,
-                     usual_habits.allocated || is_one_sided() ? 0 : MIB);
+                     is_direct() || is_one_sided() ? 0 : MIB);
     if (filtered)
         assert_non_null(strstr(passed_over(p, "cross-memory read"), "forbids"));
     if (filtered || usual_habits.other_user)
@@ -39,8 +40,9 @@ int main(int argc, char **argv)
     usual_habits.allocated = strcmp(circumstance, "allocated") == 0;
     usual_habits.other_user = strcmp(circumstance, "other-user") == 0;
     filtered = strcmp(circumstance, "seccomp") == 0;
-    if (argc != 2 + (usual_habits.allocated || usual_habits.other_user || filtered)) {
-        fprintf(stderr, "usage: %s TRANSPORT [allocated|seccomp|other-user]\n", argv[0]);
+    bool on_device = sscanf(circumstance, "on-%15s", usual_habits.vendor) == 1;
+    if (argc != 2 + (usual_habits.allocated || usual_habits.other_user || filtered || on_device)) {
+        fprintf(stderr, "usage: %s TRANSPORT [allocated|seccomp|other-user|on-VENDOR]\n", argv[0]);
         return EXIT_FAILURE;
     }
     if ((usual_habits.other_user && geteuid() != 0) ||

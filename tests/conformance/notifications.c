@@ -54,7 +54,7 @@ PAIR_TEST(a_batch_that_failed_sends_no_notification)
     received taken;
     assert_status(finish(p, start_write_with_notice(p, 8, p->bytes)), MW_ERR_REMOTE_RANGE);
 
-    if (!usual_habits.allocated) { /* through a mapping it might finish before the cancel */
+    if (!is_direct()) { /* through a mapping it might finish before the cancel */
         target_pause(&p->target);
         assert_ok(mw_transfer_release(p->engine, start_write_with_notice(p, 0, p->bytes)));
         target_resume(&p->target);

@@ -113,7 +113,7 @@ static size_t write_through_restarts(pair *p, size_t number)
     size_t surprises = 0;
     for (bool last = false; !last;) {
         last = atomic_load(&restarts_over);
-        mw_entry entry = {p->local, atomic_load(&current_base) + number * MIB,
+        mw_entry entry = {p->base, atomic_load(&current_base) + number * MIB,
                           number % 2 ? 4 * KIB : 256 * KIB};
         mw_status status = mw_write(p->engine, p->peer, &entry, 1);
         atomic_fetch_add(&successes, status == MW_OK);

@@ -1,5 +1,7 @@
 #include "support/pair.h"
 
+#include "support/accelerator.h"
+
 #include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
@@ -21,6 +23,11 @@ bool is_one_sided(void)
     return is_slow() || strcmp(protocol, "ub") == 0;
 }
 
+bool is_direct(void)
+{
+    return usual_habits.allocated || strcmp(protocol, "gpu_ipc") == 0;
+}
+
 /* A real NIC goes on when its program is stopped, so the guest's router stops with the program. */
 static int open_forwarding_switch(void)
 {
@@ -34,10 +41,25 @@ static int open_forwarding_switch(void)
     return forwarding;
 }
 
+static void provide_memory(pair *p)
+{
+    if (!*usual_habits.vendor) {
+        p->base = p->local = mmap(NULL, p->bytes, PROT_READ | PROT_WRITE,
+                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        assert_ptr_not_equal(p->local, MAP_FAILED);
+        return;
+    }
+    int fd = memfd_create("local", MFD_CLOEXEC);
+    assert_int_equal(ftruncate(fd, p->bytes), 0);
+    p->base = simulated(usual_habits.vendor)->adopt(0, fd, p->bytes, NULL);
+    p->local = simulated(usual_habits.vendor)->view(p->base);
+    close(fd);
+}
+
 pair *set_scene(scene wanted)
 {
     if ((wanted.relayed && strcmp(protocol, "tcp") != 0) ||
-        (wanted.stoppable && usual_habits.allocated))
+        (wanted.stoppable && is_direct()))
         skip();
     pair *p = &current;
     p->bytes = wanted.bytes ? wanted.bytes : 16 * MIB;
@@ -52,15 +74,13 @@ pair *set_scene(scene wanted)
     if (wanted.relayed)
         p->relay = relay_start(p->target.port, p->peer_name);
 
-    p->local = mmap(NULL, p->bytes, PROT_READ | PROT_WRITE,
-                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    assert_ptr_not_equal(p->local, MAP_FAILED);
+    provide_memory(p);
     assert_ok(mw_engine_create(
         &MW_ENGINE_OPTIONS(.protocol = protocol, .settings = wanted.settings), &p->engine));
     mw_engine_info info = MW_ENGINE_INFO;
     assert_ok(mw_engine_query(p->engine, &info));
     memcpy(p->name, info.name, MW_NAME_SIZE);
-    assert_ok(mw_register(p->engine, p->local, p->bytes, MW_LOCAL_ONLY));
+    assert_ok(mw_register(p->engine, p->base, p->bytes, MW_LOCAL_ONLY));
     assert_ok(mw_peer_open(p->engine, p->peer_name, &p->peer));
     return p;
 }
@@ -70,7 +90,9 @@ int clear_scene(void **state)
     pair old = current;
     current = (pair){0};
     mw_engine_destroy(old.engine);
-    if (old.local)
+    if (old.base != old.local)
+        simulated(usual_habits.vendor)->free(old.base);
+    else if (old.local)
         munmap(old.local, old.bytes);
     relay_finish(old.relay);
     target_finish(&old.third);

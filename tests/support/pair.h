@@ -22,7 +22,8 @@ typedef struct pair {
     char name[MW_NAME_SIZE];
     mw_peer peer;
     char peer_name[MW_NAME_SIZE];
-    uint8_t *local; /* registered, and all zero at the start */
+    uint8_t *local; /* all zero at the start */
+    uint8_t *base;  /* its registered address, which differs if it is an accelerator's */
     size_t bytes;
     target target;
     target third; /* for tests that start one */
@@ -35,10 +36,13 @@ extern const char *protocol;
 /* Whether a NIC serves requests, unseen by the target's program. */
 bool is_one_sided(void);
 
+/* Whether transfers go on while the target is stopped. */
+bool is_direct(void);
+
 /* Soft-RoCE under emulation moves 20 MB/s, so the longest tests do less on it. */
 bool is_slow(void);
 
-/* How targets start unless a scene says more. */
+/* How targets start unless a scene says more. The vendor is that of our own memory too. */
 extern target_habits usual_habits;
 
 pair *set_scene(scene wanted);
@@ -49,7 +53,7 @@ int clear_scene(void **state);
 
 static inline mw_entry entry_of(const pair *p, size_t local, size_t remote, size_t length)
 {
-    return (mw_entry){p->local + local, p->target.base + remote, length};
+    return (mw_entry){p->base + local, p->target.base + remote, length};
 }
 
 /* One entry, at the same offset on both sides. */

@@ -1,5 +1,7 @@
 #include "support/target.h"
 
+#include "support/accelerator.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
@@ -50,6 +52,8 @@ static mw_status provide_memory(const exchange *command)
     mw_status status = MW_OK;
     if (command->habits.allocated)
         status = mw_allocate(engine, command->length, NULL, &address);
+    else if (*command->habits.vendor)
+        address = simulated(command->habits.vendor)->adopt(0, MEMORY_FD, command->length, address);
     else
         address = mmap(address, command->length, PROT_READ | PROT_WRITE, MAP_SHARED, MEMORY_FD, 0);
     memory = address;

@@ -1,0 +1,79 @@
+#include "transport/gpu_ipc/gpu_ipc.h"
+
+#include "base/error.h"
+#include "transport/gpu_ipc/lending.h"
+#include "transport/gpu_ipc/link.h"
+
+#include <stdlib.h>
+
+mw_status ipc_start_loop(ipc_transport *ipc)
+{
+    return ipc->loop ? MW_OK : mw_loop_create("mw-gpu-ipc", 0, &ipc->loop);
+}
+
+static mw_status ipc_open(const mw_transport_host *host, mw_core *core, void **transport)
+{
+    ipc_process process;
+    if (!host->number_setting(core, "shm_direct"))
+        return mw_fail(MW_ERR_UNSUPPORTED, "the setting shm_direct is off");
+    if (!ipc_own_process(&process))
+        return mw_fail(MW_ERR_UNSUPPORTED, "the machine's boot id cannot be read from /proc");
+    ipc_transport *ipc = malloc(sizeof *ipc);
+    if (!ipc)
+        return mw_fail_no_memory("its record");
+    *ipc = (ipc_transport){.host = host,
+                           .core = core,
+                           .log_level = (mw_log_level)host->number_setting(core, "log_level"),
+                           .spin = host->number_setting(core, "spin"),
+                           .process = process,
+                           .lock = PTHREAD_MUTEX_INITIALIZER};
+    mw_list_init(&ipc->retired);
+    *transport = ipc;
+    return MW_OK;
+}
+
+static void ipc_close(void *transport)
+{
+    ipc_transport *ipc = transport;
+    ipc_drop_retired(ipc);
+    if (ipc->loop) {
+        mw_loop_call(ipc->loop, NULL, NULL);
+        mw_loop_destroy(ipc->loop);
+    }
+    pthread_mutex_destroy(&ipc->lock);
+    free(ipc);
+}
+
+/* No request is ever admitted here, so draining does all the work. */
+static mw_status ipc_fence(void *transport, int64_t deadline)
+{
+    (void)transport, (void)deadline;
+    return MW_OK;
+}
+
+const mw_transport_ops mw_transport_gpu_ipc = {
+    .size = sizeof(mw_transport_ops),
+    .version = MW_TRANSPORT_VERSION,
+    .name = "gpu_ipc",
+    .rank = 110,
+    .open = ipc_open,
+    .close = ipc_close,
+    .add_memory = ipc_add_memory,
+    .remove_memory = ipc_remove_memory,
+    .link_create = ipc_link_create,
+    .link_destroy = ipc_link_destroy,
+    .connect = ipc_connect,
+    .adopt = ipc_adopt,
+    .drive = ipc_drive,
+    .reset = ipc_reset,
+    .last_progress = ipc_last_progress,
+    .accept = ipc_accept,
+    .retire = ipc_retire,
+    .fence = ipc_fence,
+    .open_memory = ipc_open_memory,
+    .drain = ipc_drain,
+    .drain_visit = ipc_drain_visit,
+    .uses_ipc_handles = true,
+    .understudies = "shm,tcp",
+    .aliases = "nvlink,maca,hip,musa",
+};

@@ -1,0 +1,309 @@
+/* A link's connection, and who does its work: a waiter, the loop or the helper, whichever is there. */
+#include "transport/gpu_ipc/link.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+/* A runtime has no descriptor to sleep on, so unattended copies are polled, ever less often. */
+#define SHORTEST_NAP (20 * MW_MICROSECOND)
+#define LONGEST_NAP (500 * MW_MICROSECOND)
+
+void ipc_link_warn_once(ipc_link *link, const char *cause)
+{
+    if (!link->has_warned)
+        ipc_log(link->ipc, MW_LOG_WARNING, "device memory for peer %s is staged through the host: %s",
+                link->ipc->host->peer_name(link->route), cause);
+    link->has_warned = true;
+}
+
+/* ---- The line ------------------------------------------------------------------------------- */
+
+static void meet(ipc_link *link, mw_reader *in)
+{
+    const ipc_process *ours = &link->ipc->process;
+    ipc_process theirs;
+    ipc_get_process(in, &theirs);
+    mw_require(in, link->state == IPC_GREETING);
+    if (in->malformed)
+        return;
+    link->is_own_process = ipc_same_process(ours, &theirs);
+    link->process_fd = ipc_watch_process(ours, &theirs);
+    link->state = IPC_OPEN;
+    link->ipc->host->ready(link->route);
+}
+
+static void note_answer(ipc_link *link, mw_reader *in)
+{
+    ipc_queue *queue = &link->queues[mw_get_below(in, MW_TRAFFIC_KINDS)];
+    mw_require(in, queue->question == IPC_AWAITING_ANSWER);
+    if (!in->malformed)
+        queue->question = IPC_HAS_ANSWER;
+    link->last_progress = mw_about_now();
+}
+
+static mw_status receive_one(ipc_link *link)
+{
+    uint32_t verb = 0;
+    mw_reader in;
+    mw_status status = mw_line_receive(&link->line, &verb, &in);
+    if (status != MW_OK)
+        return status;
+    if (verb == IPC_ELSEWHERE)
+        return mw_fail(MW_ERR_UNSUPPORTED, "it is on another machine");
+    if (verb == IPC_DISMISSED)
+        return mw_fail(MW_ERR_UNREACHABLE, "it closed the connection");
+    if (verb == IPC_HERE)
+        meet(link, &in);
+    else if (verb == IPC_GRANT)
+        status = ipc_grants_add(link, &in);
+    else if (verb == IPC_ANSWERED)
+        note_answer(link, &in);
+    else if (verb == IPC_REVOKE)
+        ipc_grants_revoke(link, &in);
+    return in.malformed ? mw_fail(MW_ERR_PROTOCOL, "it sent a malformed message") : status;
+}
+
+static void hang_up(ipc_link *link)
+{
+    if (link->state == IPC_CLOSED)
+        return;
+    link->state = IPC_CLOSED;
+    ipc_grants_leave(link, mw_line_detach(&link->line));
+    link->connection++;
+    if (link->process_fd >= 0)
+        close(link->process_fd);
+    link->process_fd = -1;
+}
+
+static void give_up(ipc_link *link, mw_status status, const char *cause)
+{
+    link->ipc->host->fail(link->route, status, cause);
+    hang_up(link);
+}
+
+static void receive(ipc_link *link)
+{
+    mw_status status = mw_line_is_open(&link->line) ? MW_OK : MW_PENDING;
+    while (status == MW_OK)
+        status = receive_one(link);
+    if (status != MW_PENDING)
+        give_up(link, status, mw_last_error());
+}
+
+/* Copies go on working when their target has died or thrown us out, so we look before starting any,
+ * and before calling any done. */
+static void check_peer(ipc_link *link)
+{
+    struct pollfd signs[] = {{link->line.watch.fd, POLLIN}, {link->process_fd, POLLIN}};
+    if (link->state != IPC_OPEN || poll(signs, MW_COUNT_OF(signs), 0) == 0)
+        return;
+    if (signs[1].revents != 0)
+        give_up(link, MW_ERR_UNREACHABLE, "its process has ended");
+    else
+        receive(link);
+}
+
+/* ---- Working -------------------------------------------------------------------------------- */
+
+static bool may_start(const ipc_queue *queue)
+{
+    if (queue->next)
+        return queue->question != IPC_AWAITING_ANSWER;
+    bool has_room = false;
+    for (unsigned i = 0; i < IPC_FLIGHTS; i++)
+        has_room |= !queue->flights[i].slice;
+    return has_room && queue->is_wanted;
+}
+
+static bool take_turn(ipc_link *link)
+{
+    bool moved = ipc_flights_poll(link);
+    if (moved || may_start(&link->queues[MW_TRAFFIC_SMALL]) || may_start(&link->queues[MW_TRAFFIC_BULK]))
+        check_peer(link);
+    ipc_flights_collect(link);
+    link->is_draining &= link->flight_count > 0;
+    for (mw_traffic traffic = 0; traffic < MW_TRAFFIC_KINDS; traffic++) {
+        if (link->state == IPC_OPEN && !link->is_draining)
+            moved |= ipc_flights_start(link, traffic);
+    }
+    return moved;
+}
+
+static void set_timer(ipc_link *link)
+{
+    int64_t nap = (mw_now() - link->last_moved) / 4;
+    struct itimerspec due = {.it_value.tv_nsec = MW_MIN(MW_MAX(nap, SHORTEST_NAP), LONGEST_NAP)};
+    timerfd_settime(link->timer.fd, 0, &due, NULL);
+    link->timer_is_set = true;
+}
+
+void ipc_link_work_and_leave(ipc_link *link)
+{
+    if (take_turn(link))
+        link->last_moved = mw_now();
+    bool tended = ipc_grants_tend(link);
+    if ((link->flight_count > 0 || !tended) && !link->timer_is_set)
+        set_timer(link);
+    pthread_mutex_unlock(&link->lock);
+}
+
+static void on_line(mw_watch *watch, uint32_t events)
+{
+    (void)events;
+    ipc_link *link = mw_container_of(watch, ipc_link, line.watch);
+    pthread_mutex_lock(&link->lock);
+    receive(link);
+    ipc_link_work_and_leave(link);
+}
+
+static void on_timer(mw_watch *watch, uint32_t events)
+{
+    (void)events;
+    ipc_link *link = mw_container_of(watch, ipc_link, timer);
+    uint64_t expiries = 0;
+    pthread_mutex_lock(&link->lock);
+    if (read(link->timer.fd, &expiries, sizeof expiries) > 0)
+        link->timer_is_set = false;
+    ipc_link_work_and_leave(link);
+}
+
+static void attend(ipc_link *link, const mw_waiter *waiter)
+{
+    for (;;) {
+        bool moved = take_turn(link);
+        int64_t now = mw_now();
+        if (moved)
+            link->last_moved = now;
+        if (link->flight_count == 0 || waiter->satisfied(waiter) || now >= waiter->deadline_ns ||
+            now - link->last_moved > link->ipc->spin)
+            return;
+        pthread_mutex_unlock(&link->lock);
+        sched_yield();
+        pthread_mutex_lock(&link->lock);
+    }
+}
+
+void ipc_drive(void *handle, mw_traffic traffic, const mw_waiter *waiter)
+{
+    ipc_link *link = handle;
+    pthread_mutex_lock(&link->lock);
+    link->queues[traffic].is_wanted = true;
+    if (waiter)
+        attend(link, waiter);
+    ipc_link_work_and_leave(link);
+}
+
+int64_t ipc_last_progress(void *handle)
+{
+    const ipc_link *link = handle;
+    int64_t stalest = link->last_progress;
+    /* A slice may wait for a stopped peer's answer while the other queue's copies go on. */
+    for (mw_traffic traffic = 0; traffic < MW_TRAFFIC_KINDS; traffic++) {
+        int64_t taken_at = link->queues[traffic].taken_at;
+        stalest = MW_MIN(stalest, taken_at);
+    }
+    return stalest;
+}
+
+/* ---- Its life ------------------------------------------------------------------------------- */
+
+void ipc_connect(void *handle)
+{
+    ipc_link *link = handle;
+    link->ipc->host->dial(link->route, 0);
+}
+
+void ipc_adopt(void *handle, uint32_t stream, int fd)
+{
+    (void)stream;
+    ipc_link *link = handle;
+    pthread_mutex_lock(&link->lock);
+    link->state = IPC_GREETING;
+    mw_status status = mw_line_open(&link->line, fd);
+    if (status == MW_OK) {
+        ipc_put_process(mw_line_begin(&link->line, IPC_HERE), &link->ipc->process);
+        mw_line_send(&link->line);
+    } else {
+        give_up(link, status, mw_last_error());
+    }
+    pthread_mutex_unlock(&link->lock);
+}
+
+void ipc_reset(void *handle)
+{
+    ipc_link *link = handle;
+    pthread_mutex_lock(&link->lock);
+    hang_up(link);
+    ipc_flights_abandon(link);
+    ipc_link_work_and_leave(link);
+}
+
+mw_status ipc_link_create(void *transport, mw_route *route, void **created)
+{
+    ipc_transport *ipc = transport;
+    mw_status status = ipc_start_loop(ipc);
+    if (status != MW_OK)
+        return status;
+    ipc_link *link = malloc(sizeof *link);
+    if (!link)
+        return mw_fail_no_memory("a link");
+    *link = (ipc_link){.ipc = ipc,
+                       .route = route,
+                       .lock = PTHREAD_MUTEX_INITIALIZER,
+                       .line = {{on_line, .fd = -1}, ipc->loop},
+                       .process_fd = -1,
+                       .timer = {on_timer},
+                       .queues = {{.taken_at = MW_NEVER}, {.taken_at = MW_NEVER}}};
+    mw_list_init(&link->opening);
+    mw_list_init(&link->leaving);
+    int timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    status = timer < 0 ? mw_fail(MW_ERR_SYSTEM, "cannot make a timer: %s", mw_errno_text(errno))
+                       : mw_loop_watch(ipc->loop, &link->timer, timer, EPOLLIN);
+    if (status == MW_OK) {
+        *created = link;
+        return MW_OK;
+    }
+    if (timer >= 0)
+        close(timer);
+    free(link);
+    return status;
+}
+
+void ipc_link_free(ipc_link *link)
+{
+    for (mw_traffic traffic = 0; traffic < MW_TRAFFIC_KINDS; traffic++)
+        ipc_belts_free(&link->queues[traffic]);
+    pthread_mutex_destroy(&link->lock);
+    free(link);
+}
+
+/* On the loop, so that no event of the link's comes after it. */
+static void leave_loop(void *handle)
+{
+    ipc_link *link = handle;
+    int timer = link->timer.fd;
+    pthread_mutex_lock(&link->lock);
+    mw_loop_unwatch(link->ipc->loop, &link->timer);
+    close(timer);
+    link->timer_is_set = true;
+    pthread_mutex_unlock(&link->lock);
+}
+
+/* Every slice is back by now. A helper that is at work frees the link itself. */
+void ipc_link_destroy(void *handle)
+{
+    ipc_link *link = handle;
+    mw_loop_call(link->ipc->loop, leave_loop, link);
+    pthread_mutex_lock(&link->lock);
+    link->is_destroyed = true;
+    if (link->has_helper)
+        pthread_mutex_unlock(&link->lock);
+    else
+        ipc_grants_finish(link);
+}

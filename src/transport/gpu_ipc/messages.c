@@ -1,0 +1,53 @@
+#include "transport/gpu_ipc/messages.h"
+
+#include "base/common.h"
+
+void ipc_put_process(mw_writer *out, const ipc_process *process)
+{
+    mw_put_plain(out, process->boot_id, IPC_BOOT_ID_BYTES);
+    mw_put32(out, process->id);
+    mw_put64(out, process->id_space);
+    mw_put64(out, process->token);
+}
+
+void ipc_get_process(mw_reader *in, ipc_process *process)
+{
+    *process = (ipc_process){0};
+    const uint8_t *boot_id = mw_get_plain(in, IPC_BOOT_ID_BYTES);
+    if (boot_id)
+        memcpy(process->boot_id, boot_id, IPC_BOOT_ID_BYTES);
+    process->id = mw_get32(in);
+    process->id_space = mw_get64(in);
+    process->token = mw_get64(in);
+}
+
+void ipc_put_terms(mw_writer *out, const ipc_terms *terms)
+{
+    mw_put64(out, terms->start);
+    mw_put64(out, terms->end);
+    mw_put64(out, terms->serial);
+    mw_put32(out, terms->access);
+    mw_put_bytes(out, terms->vendor, strlen(terms->vendor));
+    mw_put64(out, terms->handle.base);
+    mw_put_bytes(out, terms->handle.bytes, terms->handle.size);
+}
+
+void ipc_get_terms(mw_reader *in, ipc_terms *terms)
+{
+    *terms = (ipc_terms){0};
+    terms->start = mw_get64(in);
+    terms->end = mw_get64(in);
+    terms->serial = mw_get64(in);
+    terms->access = (mw_access)mw_get_below(in, MW_READ_WRITE + 1);
+    mw_reader vendor = mw_get_bytes(in);
+    terms->handle.base = mw_get64(in);
+    mw_reader handle = mw_get_bytes(in);
+    mw_require(in, terms->handle.base <= terms->start && terms->start < terms->end &&
+                       terms->serial > 0 && vendor.left < sizeof terms->vendor && handle.left > 0 &&
+                       handle.left <= sizeof terms->handle.bytes);
+    if (in->malformed)
+        return;
+    mw_copy_printable(terms->vendor, vendor.at, vendor.left);
+    terms->handle.size = (uint32_t)handle.left;
+    memcpy(terms->handle.bytes, handle.at, handle.left);
+}

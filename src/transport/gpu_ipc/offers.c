@@ -1,0 +1,181 @@
+/* Registrations that peers may map, and the loans of them. */
+#include "base/error.h"
+#include "transport/gpu_ipc/lending.h"
+
+#include <stdlib.h>
+
+/* How long an engine's end waits for peers to close their mappings. */
+#define CLOSING_PATIENCE MW_SECOND
+
+typedef struct offer {
+    mw_registration range;
+    ipc_terms terms;
+    char *obstacle; /* why it has no handle, if so */
+    atomic_bool is_open;
+    bool is_withdrawn;
+    mw_list loans;
+} offer;
+
+typedef struct loan {
+    mw_list in_offer, in_visitor;
+    ipc_visitor *guest;
+} loan;
+
+static loan *loan_at(mw_list *in_offer)
+{
+    return mw_container_of(in_offer, loan, in_offer);
+}
+
+/* ---- Loans ---------------------------------------------------------------------------------- */
+
+static bool lend(offer *lent, ipc_visitor *guest)
+{
+    mw_list_for_each (node, &lent->loans) {
+        if (loan_at(node)->guest == guest)
+            return true;
+    }
+    loan *made = malloc(sizeof *made);
+    if (!made)
+        return false;
+    made->guest = guest;
+    mw_list_append(&lent->loans, &made->in_offer);
+    mw_list_append(&guest->loans, &made->in_visitor);
+    ipc_put_terms(mw_line_begin(&guest->line, IPC_GRANT), &lent->terms);
+    mw_line_send(&guest->line);
+    return true;
+}
+
+static void warn_once(ipc_transport *ipc, const offer *unfit)
+{
+    if (!ipc->has_warned)
+        ipc_log(ipc, MW_LOG_WARNING,
+                "device memory at %p is staged through the host, as is any like it: %s; for "
+                "direct copies, take it from the runtime's plain allocator (in torch, without "
+                "expandable_segments)",
+                unfit->range.memory.address, unfit->obstacle);
+    ipc->has_warned = true;
+}
+
+bool ipc_lend(ipc_visitor *guest, mw_op op, uint64_t start, uint64_t length)
+{
+    mw_right right = op == MW_WRITE ? MW_RIGHT_PEER_WRITE : MW_RIGHT_PEER_READ;
+    for (uint64_t at = start; at - start < length;) {
+        mw_registration *range = mw_region_tree_holding(&guest->ipc->offers, at, right);
+        offer *found = range ? mw_container_of(range, offer, range) : NULL;
+        if (found && found->obstacle)
+            warn_once(guest->ipc, found);
+        if (!found || found->obstacle || !found->is_open)
+            return true;
+        if (!lend(found, guest))
+            return false;
+        at = range->end;
+    }
+    return true;
+}
+
+static bool end_first(ipc_visitor *guest, mw_list *loans)
+{
+    mw_list *node = mw_list_pop(loans);
+    if (!node)
+        return false;
+    loan *ended = mw_container_of(node, loan, in_visitor);
+    mw_list_remove(&ended->in_offer);
+    free(ended);
+    mw_bell_ring(&guest->ipc->returned);
+    return true;
+}
+
+bool ipc_end_oldest_revoked(ipc_visitor *guest)
+{
+    return end_first(guest, &guest->revoked);
+}
+
+void ipc_end_loans(ipc_visitor *guest)
+{
+    while (end_first(guest, &guest->loans) || end_first(guest, &guest->revoked))
+        continue;
+}
+
+/* ---- Registrations -------------------------------------------------------------------------- */
+
+mw_status ipc_add_memory(void *transport, const mw_memory *memory, void **key)
+{
+    ipc_transport *ipc = transport;
+    if (!memory->device->export_handle || memory->access == MW_LOCAL_ONLY)
+        return MW_OK;
+    offer *made = calloc(1, sizeof *made);
+    const char *obstacle = made ? memory->device->export_handle(memory, &made->terms.handle) : NULL;
+    if (!made || (obstacle && !(made->obstacle = strdup(obstacle)))) {
+        free(made);
+        return mw_fail_no_memory("its IPC handle");
+    }
+    made->range.memory = *memory;
+    made->range.start = made->terms.start = (uintptr_t)memory->address;
+    made->range.end = made->terms.end = made->range.start + memory->length;
+    made->terms.access = memory->access;
+    mw_copy_text(made->terms.vendor, sizeof made->terms.vendor, memory->device->name);
+    mw_list_init(&made->loans);
+    pthread_mutex_lock(&ipc->lock);
+    made->range.serial = made->terms.serial = ++ipc->last_serial;
+    mw_region_tree_insert(&ipc->offers, &made->range);
+    pthread_mutex_unlock(&ipc->lock);
+    *key = made;
+    return MW_OK;
+}
+
+void ipc_open_memory(void *key)
+{
+    ((offer *)key)->is_open = true;
+}
+
+static void withdraw(ipc_transport *ipc, offer *leaving)
+{
+    leaving->is_withdrawn = true;
+    mw_region_tree_remove(&ipc->offers, &leaving->range);
+    mw_list_for_each (node, &leaving->loans) {
+        ipc_visitor *guest = loan_at(node)->guest;
+        mw_list_move(&guest->revoked, &loan_at(node)->in_visitor);
+        if (!mw_line_is_open(&guest->line))
+            continue;
+        mw_writer *out = mw_line_begin(&guest->line, IPC_REVOKE);
+        mw_put64(out, leaving->range.start);
+        mw_put64(out, leaving->range.serial);
+        mw_line_send(&guest->line);
+    }
+}
+
+static bool is_returned(ipc_transport *ipc, void *key)
+{
+    offer *leaving = key;
+    if (!leaving->is_withdrawn)
+        withdraw(ipc, leaving);
+    mw_list_for_each (node, &leaving->loans) {
+        if (ipc_visitor_is_gone(loan_at(node)->guest))
+            ipc_visitor_drop(loan_at(node)->guest);
+    }
+    return mw_list_empty(&leaving->loans);
+}
+
+mw_status ipc_drain(void *transport, void *key, int64_t deadline)
+{
+    return ipc_await(transport, is_returned, key, deadline);
+}
+
+/* Loans are left only at the engine's end, which cannot report busy. */
+void ipc_remove_memory(void *transport, void *key)
+{
+    ipc_transport *ipc = transport;
+    offer *leaving = key;
+    if (!leaving)
+        return;
+    if (ipc_drain(ipc, leaving, 0) != MW_OK) {
+        if (ipc->closing_deadline == 0)
+            ipc->closing_deadline = mw_now() + CLOSING_PATIENCE;
+        if (ipc_drain(ipc, leaving, ipc->closing_deadline) != MW_OK) {
+            ipc_log(ipc, MW_LOG_WARNING, "the engine ends, but %s", mw_last_error());
+            ipc_drop_retired(ipc);
+        }
+    }
+    free(leaving->obstacle);
+    free(leaving);
+}

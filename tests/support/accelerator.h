@@ -1,0 +1,17 @@
+/* Memory of a simulated accelerator, whose bytes a test can see though the engine cannot. */
+#ifndef TESTS_SUPPORT_ACCELERATOR_H
+#define TESTS_SUPPORT_ACCELERATOR_H
+
+#include <stddef.h>
+
+/* Any simulator will do that exports these with "sim_gpu_" before them, as in sim/gpu/control.h. */
+typedef struct accelerator {
+    void *(*adopt)(int device, int fd, size_t bytes, void *address_hint);
+    void *(*view)(const void *device_pointer);
+    void (*free)(void *device_pointer);
+} accelerator;
+
+/* Loads the vendor's module, and aborts unless that runs on a simulator. */
+const accelerator *simulated(const char *vendor);
+
+#endif
