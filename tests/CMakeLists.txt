@@ -94,6 +94,22 @@ else()
   moonwire_test(real-urma sh -c "echo '[  SKIPPED ] without UMDK, as in: make test-urma UMDK=TREE' && exit 77")
 endif()
 
+# The vendors share all code but their names, so the sanitizers get one of them.
+set(gpu_vendors cuda)
+if(NOT MOONWIRE_SANITIZE)
+  list(APPEND gpu_vendors hip maca musa)
+endif()
+foreach(vendor ${gpu_vendors})
+  foreach(transport tcp gpu_ipc)
+    moonwire_test(${vendor}.conformance.${transport} ${with_sim} ${vendor}
+                  $<TARGET_FILE:test_conformance> ${transport} on-${vendor})
+  endforeach()
+  add_executable(test_gpu_ipc_${vendor} gpu_ipc/fallback.c gpu_ipc/loans.c gpu_ipc/main.c)
+  target_link_libraries(test_gpu_ipc_${vendor} PRIVATE test_support moonwire sim_${vendor})
+  moonwire_test(${vendor}.gpu_ipc ${with_sim} ${vendor} $<TARGET_FILE:test_gpu_ipc_${vendor}> ${vendor})
+endforeach()
+moonwire_test(cuda.conformance.shm ${with_sim} cuda $<TARGET_FILE:test_conformance> shm on-cuda)
+
 test_program(exhaustion moonwire_core moonwire_builtins)
 target_link_options(test_exhaustion PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 moonwire_test(exhaustion test_exhaustion)

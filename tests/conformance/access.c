@@ -25,9 +25,9 @@ PAIR_TEST(ranges_outside_a_region_are_refused_and_the_link_lives)
     assert_ok(target_register(&p->target, UNIT, UNIT, MW_READ_WRITE));
     assert_ok(target_register(&p->target, 4 * UNIT, UNIT, MW_LOCAL_ONLY));
     const mw_entry refused[] = {
-        entry_of(p, 0, 2 * UNIT, 64),    entry_of(p, 0, 2 * UNIT - 63, 64),
-        entry_of(p, 0, UNIT - 1, 64),    entry_of(p, 0, 0, 3 * UNIT),
-        entry_of(p, 0, 4 * UNIT, 64),    {p->base, 0, 64},
+        entry_of(p, 0, 2 * UNIT, 64),   entry_of(p, 0, 2 * UNIT - 63, 64),
+        entry_of(p, 0, UNIT - 1, 64),   entry_of(p, 0, 0, 3 * UNIT),
+        entry_of(p, 0, 4 * UNIT, 64),   {p->base, 0, 64},
         {p->base, UINT64_MAX - 31, 64}, {p->base, UINT64_MAX - 64, 64},
     };
     memset(p->local, 1, p->bytes);
@@ -40,7 +40,9 @@ PAIR_TEST(ranges_outside_a_region_are_refused_and_the_link_lives)
     assert_true(all_bytes_are(p->target.memory, 0, UNIT));
     assert_true(all_bytes_are(p->target.memory + 2 * UNIT, 0, 6 * UNIT));
     assert_ok(move(p, MW_WRITE, UNIT, UNIT));
-    assert_int_equal(total_counters(p->engine, false).connects, 1);
+    /* What IPC handles do not cover is judged on a second route. */
+    assert_int_equal(total_counters(p->engine, false).connects,
+                     1 + (strcmp(protocol, "gpu_ipc") == 0));
 }
 
 PAIR_TEST(read_only_memory_can_be_read_and_not_written)
@@ -163,7 +165,9 @@ PAIR_TEST(tens_of_thousands_of_regions_are_reachable_and_listed)
     assert_int_equal(count, 1 + wanted);
     assert_int_equal(regions[0].address, p->target.base + 15 * MIB);
     assert_int_equal(regions[0].access, MW_READ_ONLY);
-    assert_string_equal(regions[0].location, "cpu");
+    char location[2 * MW_LABEL_SIZE];
+    snprintf(location, sizeof location, "%s:0", usual_habits.vendor);
+    assert_string_equal(regions[0].location, *usual_habits.vendor ? location : "cpu");
     for (size_t i = 0; i < wanted; i++) {
         assert_int_equal(regions[1 + i].address, p->target.base + i * STRIDE);
         entries[i] = (mw_entry){p->base, regions[1 + i].address, regions[1 + i].length};

@@ -249,11 +249,11 @@ static size_t soak(pair *p, size_t number)
                                                               .entries = &out, .entry_count = 1),
                                                   &doomed) == MW_OK)
             mw_transfer_release(p->engine, doomed);
-        pattern_fill(out.local, seed, 0, length);
+        pattern_fill(p->local + offset, seed, 0, length);
         mw_status status = mw_write(p->engine, p->peer, &out, 1);
         if (status == MW_OK)
             status = mw_read(p->engine, p->peer, &back, 1);
-        wrong += status == MW_OK ? memcmp(out.local, back.local, length) != 0
+        wrong += status == MW_OK ? memcmp(p->local + offset, p->local + offset + MIB, length) != 0
                                  : status != MW_ERR_UNREACHABLE;
         atomic_fetch_add(&round_trips, status == MW_OK);
     }

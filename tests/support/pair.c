@@ -58,12 +58,12 @@ static void provide_memory(pair *p)
 
 pair *set_scene(scene wanted)
 {
-    if ((wanted.relayed && strcmp(protocol, "tcp") != 0) ||
-        (wanted.stoppable && is_direct()))
+    if ((wanted.relayed && strcmp(protocol, "tcp") != 0) || (wanted.stoppable && is_direct()))
         skip();
     pair *p = &current;
     p->bytes = wanted.bytes ? wanted.bytes : 16 * MIB;
     p->target.habits = usual_habits;
+    memcpy(p->third.habits.vendor, usual_habits.vendor, MW_LABEL_SIZE);
     p->target.habits.allocated |= wanted.allocated;
     target_start(&p->target, protocol, p->bytes, wanted.target_setting);
     if (wanted.stoppable && is_slow())

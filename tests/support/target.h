@@ -8,9 +8,9 @@
 #include "support/check.h"
 
 typedef struct target_habits {
-    bool allocated;  /* its memory is from mw_allocate() */
+    bool allocated;             /* its memory is from mw_allocate() */
     char vendor[MW_LABEL_SIZE]; /* unless "", its memory is of this simulated accelerator */
-    bool other_user; /* it runs as nobody, for which the test must be root */
+    bool other_user;            /* it runs as nobody, for which the test must be root */
 } target_habits;
 
 typedef struct target {

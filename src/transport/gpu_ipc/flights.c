@@ -72,7 +72,8 @@ typedef struct walk {
 static bool step(walk *at)
 {
     at->offset += at->piece.length;
-    for (; at->span < at->slice->count && at->offset == at->slice->spans[at->span].length; at->span++)
+    for (; at->span < at->slice->count && at->offset == at->slice->spans[at->span].length;
+         at->span++)
         at->offset = 0;
     if (at->span == at->slice->count)
         return false;
@@ -130,7 +131,8 @@ static const char *queue_copies(ipc_link *link, const mw_slice *slice, const ipc
     for (bool more = step(&at); more && !failure;) {
         size_t count = 0;
         for (; more && at.grant && count < COPIES_PER_CALL; more = step(&at)) {
-            void *theirs = mw_pointer(at.grant->start_here + (at.piece.remote - at.grant->range.start));
+            void *theirs =
+                mw_pointer(at.grant->start_here + (at.piece.remote - at.grant->range.start));
             copies[count++] = slice->op == MW_WRITE
                                   ? (mw_device_copy){theirs, at.piece.local, at.piece.length}
                                   : (mw_device_copy){at.piece.local, theirs, at.piece.length};
@@ -239,7 +241,8 @@ static bool poll_flight(ipc_link *link, ipc_flight *flight, unsigned number)
     const ipc_belt *belt = flight->belt;
     if (!flight->slice || flight->has_landed)
         return flight->slice != NULL;
-    const char *failure = belt->device->event_query(belt->index, belt->events[number], &flight->has_landed);
+    const char *failure =
+        belt->device->event_query(belt->index, belt->events[number], &flight->has_landed);
     if (failure)
         crash_land(link, flight, failure);
     return flight->has_landed;

@@ -1,5 +1,5 @@
-/* The loans that a link holds. Opening and closing their mappings may wait for the device, and so is
- * a helper's work. Only it frees a grant. */
+/* The loans that a link holds. Opening and closing their mappings may wait for the device, and so
+ * is a helper's work. Only it frees a grant. */
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/socket.h"

@@ -1,4 +1,5 @@
-/* A link's connection, and who does its work: a waiter, the loop or the helper, whichever is there. */
+/* A link's connection, and who does its work: a waiter, the loop or the helper, whichever is there.
+ */
 #include "transport/gpu_ipc/link.h"
 
 #include "base/error.h"
@@ -17,7 +18,8 @@
 void ipc_link_warn_once(ipc_link *link, const char *cause)
 {
     if (!link->has_warned)
-        ipc_log(link->ipc, MW_LOG_WARNING, "device memory for peer %s is staged through the host: %s",
+        ipc_log(link->ipc, MW_LOG_WARNING,
+                "device memory for peer %s is staged through the host: %s",
                 link->ipc->host->peer_name(link->route), cause);
     link->has_warned = true;
 }
@@ -124,7 +126,8 @@ static bool may_start(const ipc_queue *queue)
 static bool take_turn(ipc_link *link)
 {
     bool moved = ipc_flights_poll(link);
-    if (moved || may_start(&link->queues[MW_TRAFFIC_SMALL]) || may_start(&link->queues[MW_TRAFFIC_BULK]))
+    if (moved || may_start(&link->queues[MW_TRAFFIC_SMALL]) ||
+        may_start(&link->queues[MW_TRAFFIC_BULK]))
         check_peer(link);
     ipc_flights_collect(link);
     link->is_draining &= link->flight_count > 0;

@@ -40,7 +40,7 @@ typedef struct ipc_flight {
 typedef enum ipc_question { IPC_UNASKED, IPC_AWAITING_ANSWER, IPC_HAS_ANSWER } ipc_question;
 
 typedef struct ipc_queue {
-    mw_slice *next; /* taken, but not yet started */
+    mw_slice *next;           /* taken, but not yet started */
     _Atomic int64_t taken_at; /* MW_NEVER if there is none */
     ipc_question question;
     bool is_wanted; /* the engine may have more */

@@ -1,4 +1,5 @@
-/* The peers that borrow from us. One that has been retired is heard out until its loans are back. */
+/* The peers that borrow from us. One that has been retired is heard out until its loans are back.
+ */
 #include "base/error.h"
 #include "base/socket.h"
 #include "transport/gpu_ipc/lending.h"
@@ -217,9 +218,11 @@ mw_status ipc_await(ipc_transport *ipc, bool (*holds)(ipc_transport *ipc, void *
 {
     condition awaited = {ipc, holds, subject};
     /* A tick at a time, since a death rings no bell. */
-    while (!mw_bell_await(&ipc->returned, holds_now, &awaited, MW_MIN(deadline, mw_now() + MW_TICK))) {
+    while (
+        !mw_bell_await(&ipc->returned, holds_now, &awaited, MW_MIN(deadline, mw_now() + MW_TICK))) {
         if (mw_now() >= deadline)
-            return mw_fail(MW_ERR_BUSY, "a peer on this machine still has the device memory mapped");
+            return mw_fail(MW_ERR_BUSY,
+                           "a peer on this machine still has the device memory mapped");
     }
     return MW_OK;
 }
