@@ -293,7 +293,7 @@ typedef struct mw_stream {
     size_t size;
     void *handle; /* such as a cudaStream_t; NULL is the default stream */
     /* Its device, such as "cuda:0". NULL means that of the transfer's first entry, or for host
-     * memory the calling thread's current one. */
+     * memory the calling thread's current one. "*:1" is that runtime's device 1. */
     const char *location;
 } mw_stream;
 

@@ -37,7 +37,7 @@ size_t mw_devices_in_use(const mw_device_ops *devices[MW_MAX_DEVICE_KINDS])
     return count;
 }
 
-static mw_status parse_index(const char *location, int *index)
+mw_status mw_location_index(const char *location, int *index)
 {
     const char *colon = strchr(location, ':');
     size_t digits = colon ? strspn(colon + 1, "0123456789") : 0;
@@ -49,7 +49,7 @@ static mw_status parse_index(const char *location, int *index)
 
 mw_status mw_devices_find(const char *location, const mw_device_ops **device, int *index)
 {
-    mw_status status = parse_index(location, index);
+    mw_status status = mw_location_index(location, index);
     if (status != MW_OK)
         return status;
     char name[MW_LABEL_SIZE];

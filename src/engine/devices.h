@@ -13,7 +13,10 @@ enum { MW_MAX_DEVICE_KINDS = 16 };
  * that uses no accelerator never starts one. */
 size_t mw_devices_in_use(const mw_device_ops *devices[MW_MAX_DEVICE_KINDS]);
 
-/* Loads the device that a location such as "cuda:1" names. The index is -1 if it has none. */
+/* The number in a location such as "cuda:1", or -1 if it has none. */
+mw_status mw_location_index(const char *location, int *index);
+
+/* Loads the device that a location names. */
 mw_status mw_devices_find(const char *location, const mw_device_ops **device, int *index);
 
 /* Finds the device that the range belongs to, or checks the one that `location` names. */

@@ -25,7 +25,11 @@ static mw_status resolve(const mw_batch *batch, const mw_stream *given, stream_o
         return status;
     mw_stretch first = mw_batch_origin(batch);
     *stream = (stream_on_device){first.device, first.device ? first.index : -1, ours.handle};
-    if (ours.location && (status = mw_devices_find(ours.location, &stream->device, &stream->index)))
+    if (ours.location && strncmp(ours.location, "*:", 2) == 0)
+        status = mw_location_index(ours.location, &stream->index);
+    else if (ours.location)
+        status = mw_devices_find(ours.location, &stream->device, &stream->index);
+    if (status != MW_OK)
         return status;
     const mw_device_ops *devices[MW_MAX_DEVICE_KINDS];
     for (size_t i = stream->device ? 0 : mw_devices_in_use(devices); i > 0; i--) {
