@@ -132,9 +132,10 @@ if(MOONWIRE_SANITIZE MATCHES address)
   list(APPEND pytest_variables LD_PRELOAD=${runtime} ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc)
 endif()
 
-# Further arguments are a command to run it under.
-function(pytest_folder folder environment)
-  moonwire_test(${folder} ${CMAKE_COMMAND} -E env ${pytest_variables} ${ARGN}
+# The folder is the name up to any dot. Further arguments are a command to run it under.
+function(pytest_folder name environment)
+  string(REGEX REPLACE "\\..*" "" folder ${name})
+  moonwire_test(${name} ${CMAKE_COMMAND} -E env ${pytest_variables} ${ARGN}
                 ${MOONWIRE_TEST_ENVS}/${environment}/bin/python -m pytest -v
                 ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
 endfunction()
@@ -143,6 +144,9 @@ if(NOT MOONWIRE_SANITIZE MATCHES thread)
   pytest_folder(python test)
   pytest_folder(drop_in test)
   pytest_folder(cluster test)
+  foreach(vendor cuda hip maca musa)
+    pytest_folder(python_gpu.${vendor} test ${with_sim} ${vendor})
+  endforeach()
 endif()
 if(NOT MOONWIRE_SANITIZE)
   pytest_folder(with_torch torch)

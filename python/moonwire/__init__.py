@@ -12,7 +12,7 @@ ends them.
 
 from moonwire import _native
 from moonwire._batches import Batch, Pages, as_sequence
-from moonwire._engine import Counters, Engine, Notification, info
+from moonwire._engine import Counters, Engine, Notification, has_device, info
 from moonwire._errors import (
     AddressError,
     BusyError,
@@ -48,6 +48,7 @@ from moonwire._errors import (
 from moonwire._peer import Path, Peer
 from moonwire._regions import Access, Allocation, Region
 from moonwire._span import Span
+from moonwire._streams import Stream
 from moonwire._transfer import Transfer, wait_all, wait_any
 
 __version__: str = _native.version
@@ -87,12 +88,14 @@ __all__ = [
     "Span",
     "StalledError",
     "Status",
+    "Stream",
     "SystemCallError",
     "TimeLimitError",
     "Transfer",
     "TransferCancelledError",
     "UnreachableError",
     "UnsupportedError",
+    "has_device",
     "info",
     "wait_all",
     "wait_any",

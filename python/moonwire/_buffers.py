@@ -1,6 +1,7 @@
-"""Finding where an object's bytes are, without importing NumPy or torch."""
+"""Finding where an object's bytes are, without importing NumPy, torch or CuPy."""
 
 import ctypes
+import math
 import sys
 from typing import Any, NamedTuple
 
@@ -41,6 +42,8 @@ def find_memory(source: Any) -> Memory:
         return _of_tensor(source)
     if isinstance(source, getattr(sys.modules.get("numpy"), "ndarray", ())):
         return _of_array(source)
+    if interface := getattr(source, "__cuda_array_interface__", None):
+        return _of_device_array(source, interface)
     return _of_buffer(source)
 
 
@@ -58,7 +61,8 @@ def _of_tensor(tensor: Any) -> Memory:
         )
     if not tensor.is_contiguous():
         raise _not_contiguous("tensor", ".contiguous()")
-    location = None if tensor.device.type == "cpu" else str(tensor.device)
+    # Other vendors' builds of torch call their devices "cuda" too, so the runtimes are asked.
+    location = None if tensor.device.type in ("cpu", "cuda") else str(tensor.device)
     # An alias holds the storage even if the tensor is later given another.
     alias = tensor.detach()
     return Memory(alias.data_ptr(), alias.numel() * alias.element_size(), False, location, alias)
@@ -74,13 +78,34 @@ def _of_array(array: Any) -> Memory:
     return Memory(address, array.nbytes, read_only, None, array)
 
 
+def _of_device_array(array: object, interface: dict[str, Any]) -> Memory:
+    if interface.get("mask") is not None:
+        raise InvalidArgumentError("the array has a mask, so it has no plain bytes")
+    shape, strides = interface["shape"], interface.get("strides")
+    item_size = _item_size(interface["typestr"])
+    nbytes = math.prod(shape) * item_size
+    for axis, stride in enumerate(strides if strides and nbytes else ()):
+        if shape[axis] > 1 and stride != math.prod(shape[axis + 1 :]) * item_size:
+            raise _not_contiguous("array", "ascontiguousarray()")
+    address, read_only = interface["data"]
+    return Memory(address, nbytes, bool(read_only), None, array)
+
+
+def _item_size(typestr: str) -> int:
+    """From a type such as "<f2" or "<M8[ns]". Text counts characters, and all else bytes."""
+    kind, count = typestr[1:2], typestr[2:].partition("[")[0]
+    if kind in ("O", "t") or not count.isdecimal():
+        raise InvalidArgumentError(f"items of type {typestr!r} cannot be moved as bytes")
+    return int(count) * (4 if kind == "U" else 1)
+
+
 def _of_buffer(source: Any) -> Memory:
     try:
         view = memoryview(source)
     except TypeError:
         raise TypeError(
-            f"cannot register a {type(source).__name__}; give a buffer, a NumPy array, a torch "
-            "tensor, or a Span(address, nbytes)"
+            f"cannot register a {type(source).__name__}; give a buffer, a NumPy or CuPy array, a "
+            "torch tensor, or a Span(address, nbytes)"
         ) from None
     if not view.c_contiguous:
         raise _not_contiguous("buffer", "bytearray()")

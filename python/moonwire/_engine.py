@@ -3,15 +3,17 @@
 import json
 import weakref
 from collections.abc import Iterable, Mapping
+from operator import index
 from typing import Any, NamedTuple
 
 from moonwire import _log, _native
 from moonwire._blocking import interruptibly
-from moonwire._buffers import find_memory
+from moonwire._buffers import Memory, find_memory
 from moonwire._core import PATIENCE, Core
 from moonwire._errors import InvalidArgumentError
 from moonwire._peer import Peer
 from moonwire._regions import Access, Allocation, Region
+from moonwire._span import Span
 from moonwire._waker import ANY_EVENT, Waker
 
 
@@ -89,7 +91,7 @@ class Engine:
     def register(
         self, source: object, access: Access | None = None, *, location: str | None = None
     ) -> Region:
-        """Makes a contiguous buffer, NumPy array or torch tensor usable in transfers.
+        """Makes a contiguous buffer, array or tensor usable in transfers, on the host or a device.
 
         Both ends register. `access` is by default all that the memory allows. Regions may repeat
         and overlap. `Span(address, nbytes)` registers bare memory, which the caller keeps alive.
@@ -121,11 +123,38 @@ class Engine:
         """Gives zeroed, registered memory, of the kind that moves fastest on one machine.
 
         Each allocation holds a descriptor, so make few and large ones. `location` is "cpu:N" for a
-        NUMA node.
+        NUMA node, or a device such as "cuda:0".
         """
         allocation = Allocation(self, nbytes, access, location)
         self._core.register([allocation._registration])
         return allocation
+
+    def copy(self, destination: object, source: object) -> None:
+        """Copies between host memory and registered device memory, and waits for it.
+
+        Each is anything that register() takes, and they are equally long. The copy does not wait
+        for the program's streams.
+        """
+        to, origin = self._local(destination), self._local(source)
+        if to.read_only:
+            raise InvalidArgumentError("the destination is read-only")
+        if to.nbytes != origin.nbytes:
+            raise InvalidArgumentError(
+                f"the destination has {to.nbytes} bytes and the source {origin.nbytes}; slice the "
+                "larger"
+            )
+        _native.copy(self._core.handle, index(to.address), index(origin.address), index(to.nbytes))
+
+    def to_bytes(self, source: object) -> bytes:
+        """As copy(), into new bytes."""
+        origin = self._local(source)
+        return _native.to_bytes(self._core.handle, index(origin.address), index(origin.nbytes))
+
+    def _local(self, source: object) -> Memory:
+        # A peer's address may well be mapped here too.
+        if type(source) is Span and source.incarnation not in (0, self.incarnation):
+            raise InvalidArgumentError("the span is another engine's; use a Peer to reach it")
+        return find_memory(source)
 
     def open(self, name: str) -> Peer:
         """Connects to another engine, taking at most the connect_timeout setting."""
@@ -183,6 +212,14 @@ class Engine:
 
 def _setting_text(value: str | int | float | bool) -> str:
     return f"{value:.9f}".rstrip("0") if isinstance(value, float) else str(value)
+
+
+def has_device(name: str) -> bool:
+    """Whether the module for a kind of memory, such as "cuda", loads.
+
+    It starts no runtime, and so does not say whether the machine has such a device. info() does.
+    """
+    return _native.has_device(name)
 
 
 def info() -> dict[str, Any]:

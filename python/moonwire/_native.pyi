@@ -5,6 +5,7 @@ from typing import NewType, TypeAlias
 
 _Plan = NewType("_Plan", object)
 _Row: TypeAlias = tuple[int, int, int, str | None]  # address, bytes, access, location
+_Stream: TypeAlias = tuple[int, str | None]  # handle, location
 _Counters: TypeAlias = tuple[str, str, bool, int, int, int, int, int, int, int, int, int]
 
 version: str
@@ -16,6 +17,7 @@ def set_hooks(
     /,
 ) -> None: ...
 def describe(engine: int = 0, /) -> str: ...
+def has_device(name: str, /) -> bool: ...
 def log_to(fd: int, /) -> None:
     """Sends log records to a non-blocking pipe, or with -1 the serious ones to standard error."""
 
@@ -39,9 +41,11 @@ def take_notification(engine: int, timeout: float | None, /) -> tuple[str, bytes
     """Gives the sender, data and label."""
 
 def allocate(engine: int, nbytes: int, location: str | None, /) -> tuple[int, int]:
-    """Gives the address and the mapped size of memory that can outlive the engine."""
+    """Gives the address, and the size of a mapping that can outlive the engine: 0 on a device."""
 
 def deallocate(engine: int, address: int, mapped_bytes: int, /) -> None: ...
+def copy(engine: int, to: int, source: int, nbytes: int, /) -> None: ...
+def to_bytes(engine: int, source: int, nbytes: int, /) -> bytes: ...
 def register(engine: int, rows: tuple[_Row, ...], /) -> None: ...
 def unregister(
     engine: int, rows: tuple[_Row, ...], timeout: float | None, receipt: list[object], /
@@ -84,6 +88,7 @@ def run(
     notification: bytes | str | None,
     label: bytes,
     time_limit: float | None,
+    after: _Stream | None,
     /,
 ) -> None: ...
 def submit(
@@ -94,12 +99,14 @@ def submit(
     notification: bytes | str | None,
     label: bytes,
     time_limit: float | None,
+    after: _Stream | None,
     /,
 ) -> int: ...
 def wait(engine: int, transfer: int, timeout: float | None, /) -> tuple[int, str] | None:
     """Gives its status and message, or None while it runs."""
 
 def cancel(engine: int, transfer: int, /) -> None: ...
+def hold_stream(engine: int, transfer: int, stream: _Stream, /) -> None: ...
 def release(engine: int, transfer: int, /) -> None:
     """Holds the GIL, so it is for transfers that have ended."""
 

@@ -8,6 +8,7 @@ from moonwire._batches import Batch, Pages, Places, Plan
 from moonwire._blocking import interruptibly
 from moonwire._errors import ClosedError
 from moonwire._span import Span
+from moonwire._streams import find_stream
 from moonwire._transfer import Transfer
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class Peer:
     - `notify` is queued at the peer once, after every entry has succeeded, with its `label`.
     - `time_limit` ends the transfer even though it is moving. A peer that makes no progress ends it
       anyway, after the stall_timeout setting.
+    - `after` is a GPU's stream. Nothing moves until the work that is now in it has been done.
 
     Entries and transfers run in no particular order, and a bad entry fails alone.
     """
@@ -59,10 +61,13 @@ class Peer:
         notify: bytes | str | None = None,
         label: bytes = b"",
         time_limit: float | None = None,
+        after: object = None,
     ) -> None:
         """Returns when the bytes are in the peer's memory. Ctrl-C cancels the transfer."""
-        packed = _plan(what, remote)._packed
-        _native.run(self._core.handle, self._handle, _WRITE, packed, notify, label, time_limit)
+        plan, stream = _plan(what, remote)._packed, None if after is None else find_stream(after)
+        _native.run(
+            self._core.handle, self._handle, _WRITE, plan, notify, label, time_limit, stream
+        )
 
     def read(
         self,
@@ -73,10 +78,11 @@ class Peer:
         notify: bytes | str | None = None,
         label: bytes = b"",
         time_limit: float | None = None,
+        after: object = None,
     ) -> None:
         """Returns when the peer's bytes are in local memory. Ctrl-C cancels the transfer."""
-        packed = _plan(what, remote)._packed
-        _native.run(self._core.handle, self._handle, _READ, packed, notify, label, time_limit)
+        plan, stream = _plan(what, remote)._packed, None if after is None else find_stream(after)
+        _native.run(self._core.handle, self._handle, _READ, plan, notify, label, time_limit, stream)
 
     def submit_write(
         self,
@@ -87,9 +93,10 @@ class Peer:
         notify: bytes | str | None = None,
         label: bytes = b"",
         time_limit: float | None = None,
+        after: object = None,
     ) -> Transfer:
         """Starts a write. It blocks only while max_pending_transfers are under way."""
-        return self._submit(_WRITE, _plan(what, remote), notify, label, time_limit)
+        return self._submit(_WRITE, _plan(what, remote), notify, label, time_limit, after)
 
     def submit_read(
         self,
@@ -100,24 +107,34 @@ class Peer:
         notify: bytes | str | None = None,
         label: bytes = b"",
         time_limit: float | None = None,
+        after: object = None,
     ) -> Transfer:
         """Starts a read. It blocks only while max_pending_transfers are under way."""
-        return self._submit(_READ, _plan(what, remote), notify, label, time_limit)
+        return self._submit(_READ, _plan(what, remote), notify, label, time_limit, after)
 
     def _submit(
-        self, op: int, plan: Plan, notify: bytes | str | None, label: bytes, limit: float | None
+        self,
+        op: int,
+        plan: Plan,
+        notify: bytes | str | None,
+        label: bytes,
+        limit: float | None,
+        after: object,
     ) -> Transfer:
         core, count = self._core, len(plan)
+        stream = None if after is None else find_stream(after)
         if core.orphans:
             core.reap_orphans()
-        handle = _native.submit(core.handle, self._handle, op, plan._packed, notify, label, limit)
+        handle = _native.submit(
+            core.handle, self._handle, op, plan._packed, notify, label, limit, stream
+        )
         return Transfer(self.engine, handle, count)
 
     def notify(self, data: bytes | str, *, label: bytes = b"") -> None:
         """Returns when the peer has queued the message. Text is sent as UTF-8."""
         if not isinstance(data, bytes | str):
             raise TypeError(f"a notification is bytes or str, not {type(data).__name__}")
-        _native.run(self._core.handle, self._handle, _WRITE, None, data, label, None)
+        _native.run(self._core.handle, self._handle, _WRITE, None, data, label, None, None)
 
     def regions(self) -> list[Span]:
         """Asks the peer which regions it offers, oldest first."""

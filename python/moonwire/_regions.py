@@ -5,12 +5,12 @@ import weakref
 from contextlib import suppress
 from enum import IntEnum
 from operator import index
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from moonwire import _native
 from moonwire._buffers import Memory
 from moonwire._core import PATIENCE, Registration
-from moonwire._errors import BusyError, InvalidArgumentError
+from moonwire._errors import BusyError, ClosedError, InvalidArgumentError, UnsupportedError
 from moonwire._span import Span
 
 if TYPE_CHECKING:
@@ -97,29 +97,59 @@ class Region(Span):
         return f"<{type(self).__name__} of {self.nbytes} bytes at {self.address:#x}, {state}>"
 
 
+class _DeviceBytes:
+    """Stands for a device's allocation, which is freed when this goes."""
+
+
 class Allocation(Region):
     """A region from Engine.allocate(), which peers on this machine map and copy directly.
 
     It is freed when it is no longer registered and the last view of it has gone, even if that is
     after the engine has closed. Forked children share it.
+
+    A device's memory ends when its engine closes, at the latest, and views of it must not be used
+    after that. They are made through `__cuda_array_interface__`, as by torch.as_tensor().
     """
+
+    on_device: bool
 
     def __init__(self, engine: "Engine", nbytes: int, access: Access, location: str | None) -> None:
         handle, nbytes = engine._core.handle, index(nbytes)
         address, mapped_bytes = _native.allocate(handle, nbytes, location)
-        self._bytes = (ctypes.c_ubyte * nbytes).from_address(address)
+        self.on_device = mapped_bytes == 0
+        self._bytes: Any = (
+            _DeviceBytes() if self.on_device else (ctypes.c_ubyte * nbytes).from_address(address)
+        )
         weakref.finalize(self._bytes, _free, handle, address, mapped_bytes).atexit = False
         super().__init__(engine, Memory(address, nbytes, False, None, self._bytes), access, None)
         self._registration.allocated = True
 
     @property
     def _anchor(self) -> object:
+        self._require_memory()
         return self._bytes
 
     @property
     def memory(self) -> memoryview:
         """Its bytes, for numpy.frombuffer() or torch.frombuffer()."""
+        if self.on_device:
+            raise UnsupportedError(
+                "the processor cannot use a device's memory; wrap the allocation with "
+                "torch.as_tensor(), or use Engine.copy()"
+            )
         return memoryview(self._bytes).cast("B")
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if not self.on_device:
+            raise AttributeError("the allocation is not on a device; wrap its .memory")
+        self._require_memory()
+        data = self.address, False
+        return {"shape": (self.nbytes,), "typestr": "|u1", "data": data, "version": 2}
+
+    def _require_memory(self) -> None:
+        if self.on_device and self.engine.closed:
+            raise ClosedError("the device's memory was freed when its engine closed")
 
 
 def _free(engine: int, address: int, mapped_bytes: int) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from moonwire import _native
 from moonwire._errors import Error, InvalidArgumentError, make_error
+from moonwire._streams import find_stream
 
 if TYPE_CHECKING:
     from moonwire._engine import Engine
@@ -62,6 +63,13 @@ class Transfer(Coroutine[Any, None, None]):
         """Returns once it has ended, within some tens of milliseconds whatever the peer does."""
         _native.cancel(self._engine._core.handle, self._handle)
         self.done()
+
+    def hold_stream(self, stream: object) -> None:
+        """Has the work that a GPU's stream gets from now on wait until the transfer has ended.
+
+        The stream goes on after a failure too, so look at the result before trusting that work.
+        """
+        _native.hold_stream(self._engine._core.handle, self._handle, find_stream(stream))
 
     def statuses(self) -> Sequence[int]:
         """Each entry's Status at this moment, in a buffer that numpy.asarray() takes."""

@@ -16,6 +16,16 @@ FUNCTION(describe)
     return text;
 }
 
+FUNCTION(has_device)
+{
+    const char *name = NULL;
+    if (!PyArg_ParseTuple(arguments, "s:has_device", &name))
+        return NULL;
+    int has = 0;
+    WITHOUT_GIL(has = mw_has_device(name));
+    return PyBool_FromLong(has);
+}
+
 /* The strings are the tuple's. Free the array with PyMem_Free(). */
 static const char **borrow_strings(PyObject *tuple)
 {
@@ -137,7 +147,6 @@ FUNCTION(take_notification)
     return fields;
 }
 
-PyMethodDef engine_functions[] = {ENTRY(describe),     ENTRY(create),
-                                  ENTRY(destroy),      ENTRY(event_fd),
-                                  ENTRY(counters),     ENTRY(take_notification),
-                                  ENTRY(clear_events), {0}};
+PyMethodDef engine_functions[] = {ENTRY(describe),          ENTRY(has_device),   ENTRY(create),
+                                  ENTRY(destroy),           ENTRY(event_fd),     ENTRY(counters),
+                                  ENTRY(take_notification), ENTRY(clear_events), {0}};

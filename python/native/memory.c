@@ -1,4 +1,4 @@
-/* Allocating and registering. */
+/* Allocating, registering and copying. */
 #include "native.h"
 
 #include <sys/mman.h>
@@ -16,10 +16,12 @@ FUNCTION(allocate)
     size_t mapped_bytes = 0;
     mw_status status = MW_OK;
     WITHOUT_GIL(status = mw_allocate(engine, (uint64_t)bytes, location, &memory));
-    if (status == MW_OK)
-        status = mw_allocation_keep(engine, memory, &mapped_bytes);
-    return status == MW_OK ? Py_BuildValue("KK", (uintptr_t)memory, mapped_bytes)
-                           : raise_status(status);
+    if (status != MW_OK)
+        return raise_status(status);
+    status = mw_allocation_keep(engine, memory, &mapped_bytes);
+    if (status != MW_OK && status != MW_ERR_UNSUPPORTED) /* which says that it is a device's */
+        return raise_status(status);
+    return Py_BuildValue("KK", (uintptr_t)memory, mapped_bytes);
 }
 
 FUNCTION(deallocate)
@@ -33,8 +35,41 @@ FUNCTION(deallocate)
     WITHOUT_GIL(status = mw_deallocate(engine, mw_pointer(address)));
     if (status != MW_ERR_HANDLE)
         return none_or_raise(status);
-    WITHOUT_GIL(munmap(mw_pointer(address), mapped_bytes)); /* it has outlived its engine */
+    if (mapped_bytes > 0) /* it has outlived its engine */
+        WITHOUT_GIL(munmap(mw_pointer(address), mapped_bytes));
     return none_or_raise(MW_OK);
+}
+
+FUNCTION(copy)
+{
+    mw_engine engine = 0;
+    uint64_t to = 0;
+    uint64_t from = 0;
+    uint64_t bytes = 0;
+    if (!PyArg_ParseTuple(arguments, "KKKK:copy", &engine, &to, &from, &bytes))
+        return NULL;
+    mw_status status = MW_OK;
+    WITHOUT_GIL(status = mw_copy(engine, mw_pointer(to), mw_pointer(from), bytes));
+    return none_or_raise(status);
+}
+
+FUNCTION(to_bytes)
+{
+    mw_engine engine = 0;
+    uint64_t from = 0;
+    Py_ssize_t bytes = 0;
+    if (!PyArg_ParseTuple(arguments, "KKn:to_bytes", &engine, &from, &bytes))
+        return NULL;
+    PyObject *copy = PyBytes_FromStringAndSize(NULL, bytes);
+    if (!copy)
+        return NULL;
+    char *to = PyBytes_AsString(copy);
+    mw_status status = MW_OK;
+    WITHOUT_GIL(status = mw_copy(engine, to, mw_pointer(from), (uint64_t)bytes));
+    if (status == MW_OK)
+        return copy;
+    Py_DECREF(copy);
+    return raise_status(status);
 }
 
 typedef struct region_list {
@@ -123,5 +158,6 @@ FUNCTION(wait_for_write)
     return status < 0 ? raise_status(status) : PyBool_FromLong(status == MW_OK);
 }
 
-PyMethodDef memory_functions[] = {ENTRY(allocate),   ENTRY(deallocate),     ENTRY(register),
-                                  ENTRY(unregister), ENTRY(wait_for_write), {0}};
+PyMethodDef memory_functions[] = {
+    ENTRY(allocate), ENTRY(deallocate), ENTRY(copy),           ENTRY(to_bytes),
+    ENTRY(register), ENTRY(unregister), ENTRY(wait_for_write), {0}};

@@ -8,7 +8,19 @@ typedef struct job {
     mw_engine engine;
     mw_transfer transfer; /* 0 until it has been submitted */
     mw_request request;
+    mw_stream stream;
 } job;
+
+/* From a handle and a location, which stays the tuple's. */
+static bool read_stream(PyObject *pair, mw_stream *stream)
+{
+    uint64_t handle = 0;
+    *stream = MW_STREAM();
+    if (!PyArg_ParseTuple(pair, "Kz:Stream", &handle, &stream->location))
+        return false;
+    stream->handle = mw_pointer(handle);
+    return true;
+}
 
 static bool read_job(PyObject *arguments, job *work)
 {
@@ -19,10 +31,12 @@ static bool read_job(PyObject *arguments, job *work)
     Py_ssize_t notification_bytes = 0;
     const char *label = NULL;
     int64_t time_limit_ms = 0;
+    PyObject *after = NULL;
     *work = (job){0};
-    if (!PyArg_ParseTuple(arguments, "KKiO&z#yO&", &work->engine, &peer, &op, to_plan, &what,
+    if (!PyArg_ParseTuple(arguments, "KKiO&z#yO&O", &work->engine, &peer, &op, to_plan, &what,
                           &notification, &notification_bytes, &label, to_milliseconds,
-                          &time_limit_ms))
+                          &time_limit_ms, &after) ||
+        (after != Py_None && !read_stream(after, &work->stream)))
         return false;
     if (op == MW_READ && what->local_is_read_only) {
         raise_invalid("cannot read into a read-only buffer, such as bytes; use a bytearray");
@@ -35,6 +49,7 @@ static bool read_job(PyObject *arguments, job *work)
     work->request.notification_bytes = (size_t)notification_bytes;
     work->request.notification_label = label;
     work->request.time_limit_ms = time_limit_ms == 0 ? 1 : time_limit_ms;
+    work->request.after = after == Py_None ? NULL : &work->stream;
     return true;
 }
 
@@ -110,6 +125,18 @@ FUNCTION(cancel)
     return none_or_raise(MW_OK);
 }
 
+FUNCTION(hold_stream)
+{
+    job work = {0};
+    PyObject *pair = NULL;
+    if (!PyArg_ParseTuple(arguments, "KKO", &work.engine, &work.transfer, &pair) ||
+        !read_stream(pair, &work.stream))
+        return NULL;
+    mw_status status = MW_OK;
+    WITHOUT_GIL(status = mw_transfer_hold_stream(work.engine, work.transfer, &work.stream));
+    return none_or_raise(status);
+}
+
 FUNCTION(release)
 {
     job work = {0};
@@ -172,6 +199,6 @@ FUNCTION(ended_among)
     return positions;
 }
 
-PyMethodDef transfer_functions[] = {
-    ENTRY(run),     ENTRY(submit),   ENTRY(wait),        ENTRY(cancel),
-    ENTRY(release), ENTRY(statuses), ENTRY(ended_among), {0}};
+PyMethodDef transfer_functions[] = {ENTRY(run),      ENTRY(submit),      ENTRY(wait),
+                                    ENTRY(cancel),   ENTRY(hold_stream), ENTRY(release),
+                                    ENTRY(statuses), ENTRY(ended_among), {0}};

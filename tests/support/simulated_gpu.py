@@ -1,0 +1,47 @@
+"""The GPU that tests/tools/with-sim has chosen, driven as an application would."""
+
+import ctypes
+import os
+from ctypes import c_bool, c_char_p, c_int, c_long, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+from processes import eventually
+
+MODULES = Path(os.environ["MOONWIRE_MODULE_FOLDER"])
+VENDOR = MODULES.name
+
+_library = ctypes.CDLL(str(MODULES / f"device_{VENDOR}.so"))  # Which brings its runtime.
+
+
+def _control(name: str, result: Any, *arguments: Any) -> Any:
+    """One of the calls in tests/sim/gpu/control.h."""
+    return ctypes.CFUNCTYPE(result, *arguments)((f"sim_gpu_{name}", _library))
+
+
+malloc = _control("malloc", c_void_p, c_int, c_size_t)
+free = _control("free", None, c_void_p)
+view = _control("view", c_void_p, c_void_p)
+stream = _control("stream", c_void_p, c_int)
+stream_free = _control("stream_free", None, c_void_p)
+hold = _control("stream_hold", None, c_void_p, c_bool)
+fill = _control("stream_fill", None, c_void_p, c_void_p, c_int, c_size_t)
+copy = _control("stream_copy", None, c_void_p, c_void_p, c_void_p, c_size_t)
+idle = _control("stream_idle", c_bool, c_void_p)
+current_device = _control("current_device", c_int)
+set_device = _control("set_device", None, c_int)
+fail = _control("fail_named", None, c_char_p, c_long)
+calls = _control("calls", c_long, c_char_p)
+live_objects = _control("live_objects", c_long)
+
+
+def peek(address: int, nbytes: int) -> bytes:
+    return ctypes.string_at(view(address), nbytes)
+
+
+def poke(address: int, data: bytes) -> None:
+    ctypes.memmove(view(address), data, len(data))
+
+
+def synchronize(handle: int) -> None:
+    eventually(lambda: idle(handle))
