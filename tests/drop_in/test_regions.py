@@ -4,6 +4,7 @@ import mmap
 import os
 
 import numpy as np
+import pytest
 
 import moonwire
 from mooncake.engine import _node
@@ -80,6 +81,12 @@ def test_bytes_in_and_out_of_buffers(engine, local):
     assert engine.write_bytes_to_buffer(local, b"xy", 3) == -1
     assert engine.read_bytes_from_buffer(local, 6) == b"a\0b\3" + "é".encode()
     assert engine.read_bytes_from_buffer(local, 0) == b""
+    assert engine.write_bytes_to_buffer(4096, b"x", 1) == -1
+    with pytest.raises(ValueError, match="0x1000"):
+        engine.read_bytes_from_buffer(4096, 1)
+    unstarted = type(engine)()
+    assert unstarted.write_bytes_to_buffer(local, b"early", 5) == 0
+    assert unstarted.read_bytes_from_buffer(local, 5) == b"early"
 
 
 def test_peers_that_have_gone_are_forgotten(engine, target, start_target):

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 import mooncake.engine
+import moonwire
 from mooncake.engine import TransferEngine, TransferOpcode
 
 
@@ -144,6 +145,11 @@ KEYWORDS = {
         for mode in ("sync", "async")
         for op in ("read", "write")
     },
+    **{
+        f"{batch}transfer_{op}_on_cuda": f"{entries}, stream_ptr=0, transport_hint=''"
+        for batch, entries in (("", ONE), ("batch_", MANY))
+        for op in ("read", "write")
+    },
 }
 
 
@@ -157,7 +163,10 @@ def test_keywords_and_defaults_are_mooncakes(method):
 def test_the_modules_other_names():
     assert (int(mooncake.engine.Read), int(mooncake.engine.Write)) == (0, 1)
     assert TransferEngine.TransferOpcode.Write is TransferOpcode.Write
-    assert mooncake.engine.SUPPORT_CUDA is False
+    assert mooncake.engine.SUPPORT_CUDA is moonwire.has_device("cuda")
+    assert mooncake.engine.SUPPORT_MNNVL is mooncake.engine.SUPPORT_EFA is False
+    assert set(mooncake.engine.__all__) <= set(dir(mooncake.engine))
+    assert not hasattr(mooncake.engine, "SUPPORT_ANYTHING")
     engine = started()
     assert engine.get_engine() is engine.get_engine() and engine.get_engine_ptr() > 0
     assert engine.warmup_efa_segment("any") == 0

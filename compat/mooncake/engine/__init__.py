@@ -8,6 +8,7 @@ from mooncake._installation import check as _check_installation
 
 _check_installation()
 
+import moonwire as _moonwire  # noqa: E402
 from mooncake.engine._transfer_engine import TransferEngine  # noqa: E402
 from mooncake.engine._values import (  # noqa: E402
     InnerTransferEngine,
@@ -18,12 +19,20 @@ from mooncake.engine._values import (  # noqa: E402
 Read = TransferOpcode.Read
 Write = TransferOpcode.Write
 
-SUPPORT_CUDA = False
-SUPPORT_HIP = False
 SUPPORT_EFA = False
 SUPPORT_MNNVL = False
-SUPPORT_MUSA = False
-SUPPORT_INTRA_NVLINK = False
+
+# Found when asked for, so that importing loads no vendor's library.
+SUPPORT_CUDA: bool
+SUPPORT_HIP: bool
+SUPPORT_MUSA: bool
+SUPPORT_INTRA_NVLINK: bool
+_DEVICE_BEHIND = {
+    "SUPPORT_CUDA": "cuda",
+    "SUPPORT_HIP": "hip",
+    "SUPPORT_MUSA": "musa",
+    "SUPPORT_INTRA_NVLINK": "cuda",
+}
 
 __all__ = [
     "SUPPORT_CUDA",
@@ -39,3 +48,13 @@ __all__ = [
     "TransferOpcode",
     "Write",
 ]
+
+
+def __getattr__(name: str) -> bool:
+    if name not in _DEVICE_BEHIND:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _moonwire.has_device(_DEVICE_BEHIND[name])
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_DEVICE_BEHIND]

@@ -25,7 +25,7 @@ _FAILED, _TIMED_OUT, _NOT_REGISTERED, _BUSY, _SOCKET, _UNKNOWN_PEER = -1, -2, -3
 
 
 def _report(error: Exception, result: int = _FAILED) -> int:
-    _logger.error("%s", error)
+    _logger.error("%s", str(error))  # A kept record must not keep the callers' tensors.
     return result
 
 
@@ -42,13 +42,16 @@ class TransferEngine:
             raise moonwire.ClosedError("the engine has not started; call initialize() first")
         return self._started
 
+    def _is_running(self) -> bool:
+        return self._started is not None and not self._started.engine.closed
+
     # ---- Starting
 
     def initialize(
         self, local_hostname: str, metadata_server: str, protocol: str, device_name: str
     ) -> int:
         try:
-            if self._started and not self._started.engine.closed:
+            if self._is_running():
                 raise moonwire.InvalidArgumentError("the engine has been initialised already")
             if protocol == "xgmi":
                 raise moonwire.UnsupportedError('the protocol for AMD devices is "hip", not "xgmi"')
@@ -133,14 +136,28 @@ class TransferEngine:
         source = encode(data)
         if not 0 <= length <= len(source) or (length > 0 and dest_address <= 0):
             return _report(ValueError(f"cannot copy {length} of {len(source)} bytes there"))
-        ctypes.memmove(int(dest_address), source, length)
+        if not self._is_running():
+            ctypes.memmove(int(dest_address), source, length)
+        elif length > 0:
+            try:
+                destination = moonwire.Span(dest_address, length)
+                self._node.engine.copy(destination, memoryview(source)[:length])
+            except moonwire.Error as error:
+                return _report(error)
         return 0
 
     def read_bytes_from_buffer(self, source_address: int, length: int) -> bytes:
         if length < 0 or (length > 0 and source_address <= 0):
             raise ValueError(f"cannot read {length} bytes at {source_address:#x}")
-        # Not ctypes.string_at(), whose length has only 31 bits.
-        return (ctypes.c_char * length).from_address(int(source_address)).raw if length else b""
+        if length == 0:
+            return b""
+        if not self._is_running():
+            # Not ctypes.string_at(), whose length has only 31 bits.
+            return (ctypes.c_char * length).from_address(int(source_address)).raw
+        try:
+            return self._node.engine.to_bytes(moonwire.Span(source_address, length))
+        except moonwire.RangeError as error:
+            raise ValueError(str(error)) from error
 
     def get_first_buffer_address(self, segment_name: str) -> int:
         try:
@@ -324,6 +341,75 @@ class TransferEngine:
                 if not transfer.done():
                     transfer.cancel()
         return 0
+
+    # ---- Transfers that take their turn in a stream
+
+    def _on_stream(
+        self,
+        target_hostname: str,
+        buffers: _Numbers,
+        peer_buffer_addresses: _Numbers,
+        lengths: _Numbers,
+        opcode: int,
+        stream: int,
+    ) -> None:
+        try:
+            batch = moonwire.Batch(buffers, peer_buffer_addresses, lengths)
+            peer = self._node.peers[target_hostname]
+            submit = peer.submit_write if _is_write(opcode) else peer.submit_read
+            self._node.on_streams.start(submit, batch, stream)
+        except moonwire.Error as error:
+            raise RuntimeError(str(error)) from error
+
+    def batch_transfer_write_on_cuda(
+        self,
+        target_hostname: str,
+        buffers: _Numbers,
+        peer_buffer_addresses: _Numbers,
+        lengths: _Numbers,
+        stream_ptr: int = 0,
+        transport_hint: str = "",
+    ) -> None:
+        self._on_stream(
+            target_hostname, buffers, peer_buffer_addresses, lengths, _WRITE, stream_ptr
+        )
+
+    def batch_transfer_read_on_cuda(
+        self,
+        target_hostname: str,
+        buffers: _Numbers,
+        peer_buffer_addresses: _Numbers,
+        lengths: _Numbers,
+        stream_ptr: int = 0,
+        transport_hint: str = "",
+    ) -> None:
+        self._on_stream(target_hostname, buffers, peer_buffer_addresses, lengths, _READ, stream_ptr)
+
+    def transfer_write_on_cuda(
+        self,
+        target_hostname: str,
+        buffer: int,
+        peer_buffer_address: int,
+        length: int,
+        stream_ptr: int = 0,
+        transport_hint: str = "",
+    ) -> None:
+        self._on_stream(
+            target_hostname, [buffer], [peer_buffer_address], [length], _WRITE, stream_ptr
+        )
+
+    def transfer_read_on_cuda(
+        self,
+        target_hostname: str,
+        buffer: int,
+        peer_buffer_address: int,
+        length: int,
+        stream_ptr: int = 0,
+        transport_hint: str = "",
+    ) -> None:
+        self._on_stream(
+            target_hostname, [buffer], [peer_buffer_address], [length], _READ, stream_ptr
+        )
 
     # ---- Messages
 

@@ -1,0 +1,191 @@
+"""Device memory through mooncake.engine."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+
+import pytest
+from conftest import Target
+from stand_ins import PATTERN, SIZE, Array
+
+import mooncake.engine
+import simulated_gpu as gpu
+from mooncake.engine import TransferEngine
+from processes import eventually, run_script
+
+Start = Callable[..., TransferEngine]
+HALF = SIZE // 2
+PROTOCOLS = ["nvlink", "nvlink_intra"] if gpu.VENDOR == "cuda" else [gpu.VENDOR]
+
+
+@pytest.fixture(scope="module")
+def array() -> Array:
+    return Array()
+
+
+@pytest.fixture
+def start(array: Array) -> Iterator[Start]:
+    """Starts an engine, and registers the array with it."""
+    gpu.poke(array.address, PATTERN)
+    started = []
+
+    def start(protocol: str = "tcp") -> TransferEngine:
+        engine = TransferEngine()
+        assert engine.initialize("127.0.0.1", "P2PHANDSHAKE", protocol, "") == 0
+        started.append(engine)
+        assert engine.register_memory(array.address, SIZE) == 0
+        return engine
+
+    yield start
+    for each in started:
+        each._node.engine.close()
+
+
+@pytest.fixture
+def stream(start: Start) -> Iterator[int]:
+    """It goes before the engines, whose end waits for the work in it."""
+    handle = gpu.stream(0)
+    yield handle
+    gpu.stream_free(handle)
+
+
+def test_the_flags_follow_the_modules() -> None:
+    flags = {"cuda": ["CUDA", "INTRA_NVLINK"], "hip": ["HIP"], "musa": ["MUSA"]}
+    for name in flags.get(gpu.VENDOR, []):
+        assert getattr(mooncake.engine, f"SUPPORT_{name}") is True
+    assert mooncake.engine.SUPPORT_MNNVL is False
+
+
+def test_importing_and_starting_load_no_runtime_and_the_flags_start_none() -> None:
+    script = f"""
+        from pathlib import Path
+        import mooncake.engine, moonwire
+
+        engine = mooncake.engine.TransferEngine()
+        assert engine.initialize("127.0.0.1", "P2PHANDSHAKE", "tcp", "") == 0
+        assert engine.allocate_managed_buffer(1)
+        assert "-sim.so" not in Path("/proc/self/maps").read_text()
+        from mooncake.engine import *
+        assert moonwire.has_device({gpu.VENDOR!r}) and not moonwire.has_device("made-up")
+        print(*(each.read_text() for each in Path("/proc/self/task").glob("*/comm")))
+    """
+    threads = run_script(script)
+    assert "mw-" in threads and "sim-gpu" not in threads
+
+
+@pytest.mark.parametrize("location", ["*", "cuda:0", "cpu:0", f"{gpu.VENDOR}:1"])
+def test_a_device_pointer_is_recognised_whatever_its_location(
+    location: str, start: Start, target: Target
+) -> None:
+    engine, other = start(), Array(device=1)
+    assert engine.register_memory(other.address, SIZE, location) == 0
+    assert engine.transfer_sync_write(target.name, other.address, target.address, SIZE) == 0
+    assert engine.unregister_memory(other.address) == 0
+    assert target.contents() == PATTERN
+
+
+def test_device_memory_must_be_registered(
+    start: Start, target: Target, caplog: pytest.LogCaptureFixture
+) -> None:
+    engine, other = start(), Array()
+    assert engine.transfer_sync_write(target.name, other.address, target.address, SIZE) == -1
+    assert "register it first" in caplog.text
+    assert engine.write_bytes_to_buffer(other.address, b"x", 1) == -1
+
+
+@pytest.mark.parametrize("protocol", ["tcp", *PROTOCOLS])
+def test_managed_buffers_are_where_the_protocol_puts_them(
+    protocol: str, start: Start, target: Target
+) -> None:
+    engine = start(protocol)
+    small, large = engine.allocate_managed_buffer(100), engine.allocate_managed_buffer(33 << 20)
+    assert bool(gpu.view(small)) == bool(gpu.view(large)) == (protocol not in ("tcp", "maca"))
+    assert engine.write_bytes_to_buffer(small, b"managed", 7) == 0
+    assert engine.transfer_sync_write(target.name, small, target.address, 7) == 0
+    assert engine.transfer_sync_read(target.name, large, target.address, 7) == 0
+    assert engine.read_bytes_from_buffer(large, 8) == b"managed\0"
+    assert engine.free_managed_buffer(large, 33 << 20) == 0 and gpu.view(large) is None
+
+
+@pytest.mark.parametrize("protocol", ["tcp", PROTOCOLS[0]])
+def test_transfers_take_their_turns_in_a_stream(
+    protocol: str, start: Start, target: Target, array: Array, stream: int
+) -> None:
+    engine, local, remote, copy = start(protocol), array.address, target.address, Array()
+    gpu.hold(stream, True)
+    gpu.fill(stream, local, 1, SIZE)
+    assert engine.transfer_write_on_cuda(target.name, local, remote, HALF, stream) is None
+    gpu.fill(stream, local, 2, SIZE)
+    engine.batch_transfer_write_on_cuda(target.name, [local], [remote + HALF], [HALF], stream)
+    gpu.fill(stream, local, 3, SIZE)
+    engine.transfer_read_on_cuda(target.name, local, remote + HALF, HALF, stream_ptr=stream)
+    engine.batch_transfer_read_on_cuda(target.name, [local + HALF], [remote], [HALF], stream)
+    engine.batch_transfer_read_on_cuda(target.name, [], [], [], stream)
+    gpu.copy(stream, copy.address, local, SIZE)
+    untouched = target.contents() == bytes(SIZE)
+    gpu.hold(stream, False)
+    gpu.synchronize(stream)
+    assert untouched and target.contents() == b"\1" * HALF + b"\2" * HALF
+    assert copy.contents() == b"\2" * HALF + b"\1" * HALF
+    eventually(lambda: "moonwire-streams" not in [each.name for each in threading.enumerate()])
+
+
+def test_the_default_stream_is_the_default(start: Start, target: Target, array: Array) -> None:
+    engine = start()
+    gpu.hold(0, True)
+    gpu.fill(0, array.address, 5, SIZE)
+    threading.Timer(0.03, gpu.hold, (0, False)).start()
+    engine.transfer_write_on_cuda(target.name, array.address, target.address, SIZE)
+    gpu.synchronize(0)
+    assert target.contents() == b"\5" * SIZE
+
+
+def test_a_transfer_that_cannot_be_set_up_raises(
+    start: Start, target: Target, array: Array, stream: int
+) -> None:
+    engine, one = start(), (target.name, array.address, target.address, SIZE)
+    with pytest.raises(RuntimeError, match="initialize"):
+        TransferEngine().transfer_write_on_cuda(*one, stream)
+    with pytest.raises(RuntimeError, match="2 entries"):
+        engine.batch_transfer_write_on_cuda(target.name, [1, 2], [3], [4], stream)
+    gpu.hold(stream, True)
+    gpu.fail(b"StreamAddCallback", 1)
+    with pytest.raises(RuntimeError, match="holding a stream"):
+        engine.transfer_write_on_cuda(*one, stream)
+    gpu.hold(stream, False)
+    engine.transfer_read_on_cuda(*one, stream)
+    gpu.synchronize(stream)
+    assert array.contents() == target.contents() == bytes(SIZE)
+
+
+def test_a_failure_is_logged_unasked_and_raised_by_the_next_call(
+    start: Start, target: Target, array: Array, stream: int, caplog: pytest.LogCaptureFixture
+) -> None:
+    engine, good = start(), (target.name, array.address, target.address, SIZE, stream)
+    engine.transfer_write_on_cuda(target.name, array.address, 4096, SIZE, stream)
+    gpu.synchronize(stream)
+    eventually(lambda: "has not registered the remote range" in caplog.text)
+    with pytest.raises(RuntimeError, match="an earlier transfer.*remote 0x1000"):
+        engine.transfer_write_on_cuda(*good)
+    assert target.contents() == bytes(SIZE)
+    engine.transfer_write_on_cuda(*good)
+    gpu.synchronize(stream)
+    assert target.contents() == PATTERN
+
+
+def test_a_program_may_end_with_a_transfer_in_a_stream(target: Target) -> None:
+    script = f"""
+        import simulated_gpu as gpu
+        from mooncake.engine import TransferEngine
+
+        engine, address = TransferEngine(), gpu.malloc(0, 8)
+        assert engine.initialize("127.0.0.1", "P2PHANDSHAKE", "tcp", "") == 0
+        assert engine.register_memory(address, 8) == engine.send_probe({target.name!r}) == 0
+        import os, signal
+        os.kill({target.process.pid}, signal.SIGSTOP)
+        engine.transfer_read_on_cuda({target.name!r}, address, {target.address}, 8)
+        print(gpu.idle(0))
+    """
+    path = os.pathsep.join(sys.path)
+    assert run_script(script, PYTHONPATH=path, MC_FORCE_TCP="1") == "False\n"
