@@ -1,44 +1,125 @@
 /* mw_copy(), for programs that have no runtime of their own to fill and check device memory with.
  */
+#include "engine/copying.h"
+
 #include "base/error.h"
 #include "engine/core.h"
 #include "transport/staged.h"
 
-static bool is_usable(mw_core *core, const void *memory, uint64_t bytes, mw_right right)
+enum { SOURCE, DESTINATION, ENDS };
+
+static const mw_right rights[ENDS] = {MW_RIGHT_LOCAL_READ, MW_RIGHT_LOCAL_WRITE};
+
+typedef struct running_copy {
+    mw_list node;
+    mw_entry ends[ENDS];
+    bool registered[ENDS]; /* when it began */
+} running_copy;
+
+void mw_copies_init(mw_copies *copies)
 {
-    mw_coverage registered = {.tree = &core->regions.live, .right = right};
-    mw_read_lock(&core->regions.lock);
-    bool covered = mw_covered(&registered, (uintptr_t)memory, bytes);
-    mw_read_unlock(&core->regions.lock);
-    if (covered)
-        return true;
-    mw_memory plain = {.address = (void *)memory, .length = bytes};
-    return (uintptr_t)memory + bytes > (uintptr_t)memory &&
-           mw_devices_identify("cpu", &plain) == MW_OK &&
-           (plain.writable || right == MW_RIGHT_LOCAL_READ);
+    pthread_mutex_init(&copies->lock, NULL);
+    mw_list_init(&copies->running);
 }
 
-static mw_status copy(mw_core *core, void *to, const void *from, uint64_t bytes)
+void mw_copies_destroy(mw_copies *copies)
 {
-    if (bytes == 0)
-        return MW_OK;
-    if (!is_usable(core, to, bytes, MW_RIGHT_LOCAL_WRITE) ||
-        !is_usable(core, from, bytes, MW_RIGHT_LOCAL_READ))
+    pthread_mutex_destroy(&copies->lock);
+}
+
+/* Under the regions' lock. */
+static bool is_registered(mw_core *core, const running_copy *copy, int end)
+{
+    mw_coverage live = {.tree = &core->regions.live, .right = rights[end]};
+    return mw_covered(&live, (uintptr_t)copy->ends[end].local, copy->ends[end].length);
+}
+
+/* Under one lock, so that an unregistration finds this copy or this copy sees the change. */
+static void begin(mw_core *core, running_copy *copy)
+{
+    mw_read_lock(&core->regions.lock);
+    for (int end = 0; end < ENDS; end++)
+        copy->registered[end] = is_registered(core, copy, end);
+    pthread_mutex_lock(&core->copies.lock);
+    mw_list_append(&core->copies.running, &copy->node);
+    pthread_mutex_unlock(&core->copies.lock);
+    mw_read_unlock(&core->regions.lock);
+}
+
+static void finish(mw_core *core, running_copy *copy)
+{
+    pthread_mutex_lock(&core->copies.lock);
+    mw_list_remove(&copy->node);
+    pthread_mutex_unlock(&core->copies.lock);
+    mw_bell_ring(&core->transfer_ended);
+}
+
+static bool is_usable(const running_copy *copy, int end)
+{
+    if (copy->registered[end])
+        return true;
+    mw_memory plain = {.address = copy->ends[end].local, .length = copy->ends[end].length};
+    return (uintptr_t)plain.address + plain.length > (uintptr_t)plain.address &&
+           mw_devices_identify("cpu", &plain) == MW_OK && (plain.writable || end == SOURCE);
+}
+
+static mw_status move(mw_core *core, const running_copy *copy)
+{
+    const mw_entry *from = &copy->ends[SOURCE];
+    const mw_entry *to = &copy->ends[DESTINATION];
+    if (!is_usable(copy, DESTINATION) || !is_usable(copy, SOURCE))
         return mw_fail(MW_ERR_LOCAL_RANGE,
                        "cannot copy %p to %p: one is neither usable host memory nor registered",
-                       from, to);
+                       from->local, to->local);
     mw_stager stager = {&mw_host, core};
-    mw_entry source = {(void *)from, .length = bytes};
-    mw_entry destination = {to, .length = bytes};
-    if (!mw_is_staged(stager, &source, 1))
-        return mw_scatter(stager, from, &destination, 1) ? MW_OK : MW_ERR_DEVICE;
-    if (mw_is_staged(stager, &destination, 1))
+    if (!mw_is_staged(stager, from, 1))
+        return mw_scatter(stager, from->local, to, 1) ? MW_OK : MW_ERR_DEVICE;
+    if (mw_is_staged(stager, to, 1))
         return mw_fail(MW_ERR_UNSUPPORTED, "one end of a copy must be host memory");
-    return mw_gather(stager, to, &source, 1) ? MW_OK : MW_ERR_DEVICE;
+    return mw_gather(stager, to->local, from, 1) ? MW_OK : MW_ERR_DEVICE;
 }
 
 mw_status mw_copy(mw_engine engine, void *to, const void *from, uint64_t bytes)
 {
     mw_core *core = mw_core_enter(engine);
-    return core ? mw_core_leave(core, copy(core, to, from, bytes)) : MW_ERR_HANDLE;
+    if (!core)
+        return MW_ERR_HANDLE;
+    if (bytes == 0)
+        return mw_core_leave(core, MW_OK);
+    running_copy copy = {.ends = {{(void *)from, .length = bytes}, {to, .length = bytes}}};
+    begin(core, &copy);
+    mw_status status = move(core, &copy);
+    finish(core, &copy);
+    return mw_core_leave(core, status);
+}
+
+typedef struct departure {
+    mw_core *core;
+    const mw_region_tree *leaving;
+} departure;
+
+static bool is_unneeded(void *context)
+{
+    const departure *going = context;
+    mw_core *core = going->core;
+    bool needed = false;
+    mw_read_lock(&core->regions.lock);
+    pthread_mutex_lock(&core->copies.lock);
+    mw_list_for_each (node, &core->copies.running) {
+        const running_copy *copy = mw_container_of(node, running_copy, node);
+        for (int end = 0; end < ENDS; end++)
+            needed |= copy->registered[end] && !is_registered(core, copy, end) &&
+                      mw_region_tree_overlaps(going->leaving, (uintptr_t)copy->ends[end].local,
+                                              copy->ends[end].length);
+    }
+    pthread_mutex_unlock(&core->copies.lock);
+    mw_read_unlock(&core->regions.lock);
+    return !needed;
+}
+
+mw_status mw_copies_await(mw_core *core, const mw_region_tree *leaving, int64_t deadline)
+{
+    if (mw_bell_await(&core->transfer_ended, is_unneeded, &(departure){core, leaving}, deadline))
+        return MW_OK;
+    return mw_fail(MW_ERR_BUSY, "a copy in another thread still uses the memory");
 }

@@ -15,6 +15,7 @@
 #include "base/web_server.h"
 #include "base/workers.h"
 #include "engine/allocator.h"
+#include "engine/copying.h"
 #include "engine/device_map.h"
 #include "engine/devices.h"
 #include "engine/guest.h"
@@ -53,6 +54,7 @@ struct mw_core {
     mw_regions regions;
     mw_device_map device_map;
     mw_staging staging;
+    mw_copies copies;
     mw_gatekeeper gatekeeper;
     mw_allocations allocations;
     mw_handle_pool leases;

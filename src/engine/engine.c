@@ -89,6 +89,7 @@ static mw_core *allocate_core(void)
     mw_regions_init(&core->regions);
     mw_device_map_init(&core->device_map);
     mw_staging_init(&core->staging);
+    mw_copies_init(&core->copies);
     mw_gatekeeper_init(&core->gatekeeper);
     mw_allocations_init(&core->allocations);
     mw_leases_init(core);
@@ -122,6 +123,7 @@ static void free_core(mw_core *core)
     mw_allocations_withdraw_kept(&core->allocations);
     mw_regions_destroy(core);
     mw_transports_close(core);
+    mw_copies_destroy(&core->copies);
     mw_staging_destroy(&core->staging);
     mw_device_map_destroy(&core->device_map);
     mw_allocations_destroy(&core->allocations);

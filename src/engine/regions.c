@@ -304,6 +304,8 @@ static mw_status await_users(mw_core *core, const mw_region_tree *leaving, int64
     mw_status status = mw_regions_fence(core, deadline);
     if (status == MW_OK && drained != MW_OK)
         status = drain_all(core, leaving, deadline);
+    if (status == MW_OK)
+        status = mw_copies_await(core, leaving, deadline);
     return status == MW_OK ? await_own_transfers(core, leaving, deadline) : status;
 }
 

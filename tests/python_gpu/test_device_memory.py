@@ -2,6 +2,7 @@
 
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from stand_ins import PATTERN, SIZE, Array, Device, Storage, Tensor, torch
 import moonwire
 import simulated_gpu as gpu
 from moonwire import Engine, Peer
+from processes import eventually
 
 FIRST, SECOND = f"{gpu.VENDOR}:0", f"{gpu.VENDOR}:1"
 
@@ -213,3 +215,20 @@ def test_a_failure_of_the_runtime_is_a_device_error(
         peer.read(region, target.span)
     peer.read(region, target.span)
     assert engine.to_bytes(region) == bytes(SIZE)
+
+
+def test_unregistering_waits_for_a_copy_in_another_thread(engine: Engine) -> None:
+    allocation, data = engine.allocate(32 * SIZE, location=FIRST), PATTERN * 32
+    before = gpu.calls(b"MemcpyAsync")
+
+    def copy_for_ever() -> None:
+        while True:
+            engine.copy(allocation, data)
+
+    with ThreadPoolExecutor() as pool:
+        copying = pool.submit(copy_for_ever)
+        eventually(lambda: gpu.calls(b"MemcpyAsync") > before)
+        allocation.unregister()
+        copies = gpu.calls(b"MemcpyAsync")
+        assert isinstance(copying.exception(), moonwire.LocalRangeError)
+    assert gpu.calls(b"MemcpyAsync") == copies
