@@ -92,6 +92,8 @@ struct mw_device_ops {
     /* Holds the stream up until `function`, which must not use the runtime, has returned. */
     const char *(*stream_call)(int index, void *stream, void (*function)(void *argument),
                                void *argument);
+    /* Holds it up until an event of any of the runtime's devices. It comes with stream_call. */
+    const char *(*stream_follow)(int index, void *stream, void *event);
     /* A process opens each handle once at a time, and never its own. Closing may wait. */
     const char *(*export_handle)(const mw_memory *memory, mw_ipc_handle *handle);
     const char *(*open_handle)(int index, const mw_ipc_handle *handle, void **base);

@@ -362,7 +362,8 @@ mw_status mw_transfer_entries(mw_engine engine, mw_transfer transfer, size_t fir
 mw_status mw_transfer_cancel(mw_engine engine, mw_transfer transfer);
 
 /* Has the work that the stream gets from now on wait until the transfer has ended, in any way. The
- * stream is not told the result. */
+ * stream is not told the result. It also waits for the work that the transfer is `after`, even if
+ * the transfer is then cancelled. */
 mw_status mw_transfer_hold_stream(mw_engine engine, mw_transfer transfer, const mw_stream *stream);
 
 /* Frees the handle, cancelling the transfer first if it still runs. */

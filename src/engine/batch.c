@@ -217,6 +217,7 @@ mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb
         return status;
     }
     batch->held = gate != NULL;
+    batch->gate = gate;
     check_and_publish(core, batch);
 
     mw_peer_lock(peer);

@@ -34,6 +34,7 @@ typedef struct mw_batch {
     mw_list in_queue;      /* of the ready ones, or of errands */
     bool over;             /* it has ended, though `ended` may not be raised yet */
     bool held;             /* until a stream has done its work */
+    struct mw_gate *gate;  /* which watches that stream, or NULL */
     struct mw_hold *holds; /* on streams that wait for it */
     struct mw_batch *next_ended;
     mw_position next; /* the first byte not yet cut */

@@ -49,11 +49,14 @@ struct mw_gate {
     mw_batch *batch; /* with a reference, once it is guarded */
     stream_on_device stream;
     void *event;
+    atomic_uint users;
 };
 
 void mw_gate_drop(mw_gate *gate)
 {
-    if (gate && gate->event)
+    if (!gate || atomic_fetch_sub(&gate->users, 1) > 1)
+        return;
+    if (gate->event)
         gate->stream.device->event_destroy(gate->stream.index, gate->event);
     free(gate);
 }
@@ -68,6 +71,7 @@ static bool try_to_open(mw_gate *gate)
     if (!reached && !failure)
         return false;
     mw_peer_lock(batch->peer);
+    batch->gate = NULL;
     if (failure && !batch->over)
         mw_queue_stop(batch, MW_ERR_DEVICE, failure);
     mw_queue_release(batch);
@@ -146,7 +150,7 @@ mw_status mw_gate_create(mw_batch *batch, const mw_stream *stream, mw_gate **cre
     mw_gate *gate = malloc(sizeof *gate);
     if (!gate)
         return mw_fail_no_memory("its place after the stream");
-    *gate = (mw_gate){.batch = batch, .stream = on};
+    *gate = (mw_gate){.batch = batch, .stream = on, .users = 1};
     const char *failure = on.device->event_create(on.index, &gate->event);
     if (!failure)
         failure = on.device->event_record(on.index, gate->event, on.handle);
@@ -193,11 +197,31 @@ static void stand_still(void *argument)
     free(hold);
 }
 
+/* Our callback keeps all others waiting, so it must not begin before the transfer can: the work
+ * that the transfer waits for may include one. */
+static mw_status follow_gate(mw_batch *batch, const stream_on_device *on)
+{
+    mw_peer_lock(batch->peer);
+    mw_gate *gate = batch->held ? batch->gate : NULL;
+    if (gate)
+        atomic_fetch_add(&gate->users, 1);
+    mw_peer_unlock(batch->peer);
+    const char *failure = gate && gate->stream.device == on->device
+                              ? on->device->stream_follow(on->index, on->handle, gate->event)
+                              : NULL;
+    if (failure)
+        mw_set_error("%s", failure);
+    mw_gate_drop(gate);
+    return failure ? MW_ERR_DEVICE : MW_OK;
+}
+
 static mw_status hold_stream(mw_batch *batch, const mw_stream *stream)
 {
     stream_on_device on;
     mw_status status = resolve(batch, stream, &on);
     if (status != MW_OK || mw_latch_raised(&batch->ended))
+        return status;
+    if ((status = follow_gate(batch, &on)) != MW_OK)
         return status;
     mw_hold *hold = calloc(1, sizeof *hold);
     if (!hold)

@@ -168,3 +168,20 @@ def test_what_is_no_stream_is_refused(
         with pytest.raises(error, match=message):
             peer.write(region, target.span, after=stream)
     assert target.contents() == bytes(SIZE)
+
+
+def test_holding_one_stream_does_not_block_the_stream_that_a_transfer_waits_for(
+    engine: Engine, peer: Peer, target: Target, new_stream: NewStream
+) -> None:
+    """Runtimes make callbacks one at a time, so the consumer's must not come first."""
+    region, producer, consumer = engine.register(Array()), new_stream(), new_stream(1)
+    stall_before_filling(producer, region.address)
+    first = peer.submit_write(region[:8], target.span[:8], after=producer)
+    first.hold_stream(producer)
+    second = peer.submit_write(region, target.span, after=producer)
+    second.hold_stream(moonwire.Stream(consumer, "*:1"))
+    assert_waits(second)
+    gpu.hold(producer, False)
+    second.wait(5)
+    gpu.synchronize(consumer)
+    assert target.contents() == SEVENS

@@ -200,6 +200,12 @@ static const char *stream_call(int index, void *stream, void (*function)(void *)
     RETURN_ON(index, "holding a stream", queue_call((gpu_stream)stream, call));
 }
 
+static const char *stream_follow(int index, void *stream, void *event)
+{
+    RETURN_ON(index, "holding a stream",
+              GPU(StreamWaitEvent)((gpu_stream)stream, (gpu_event)event, 0));
+}
+
 static const char *event_create(int index, void **event)
 {
     RETURN_ON(index, "making an event",
@@ -310,6 +316,7 @@ const mw_device_ops mw_module = {
     .event_wait = event_wait,
     .event_query = event_query,
     .stream_call = stream_call,
+    .stream_follow = stream_follow,
     .export_handle = export_handle,
     .open_handle = open_handle,
     .close_handle = close_handle,
