@@ -21,6 +21,7 @@ typedef enum te_code {
     TE_BUSY = 4,
     TE_SOCKET = 102,
     TE_UNKNOWN_PEER = 200,
+    TE_DEVICE = 202, /* Mooncake's "context" */
     TE_MEMORY = 302,
 } te_code;
 

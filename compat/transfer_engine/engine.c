@@ -35,6 +35,8 @@ te_code te_report(mw_status status)
         return TE_BUSY;
     case MW_ERR_NO_MEMORY:
         return TE_MEMORY;
+    case MW_ERR_DEVICE:
+        return TE_DEVICE;
     default:
         return TE_SOCKET;
     }

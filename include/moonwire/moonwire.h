@@ -130,8 +130,8 @@ typedef struct mw_engine_info {
 mw_status mw_engine_query(mw_engine engine, mw_engine_info *info);
 
 /* Gives a JSON object whose "transports" lists those that the engine has started. One with NICs has
- * "details": their state and load, and the matrix of which is near which memory. Free it with
- * mw_free(). */
+ * "details": their state and load, and the matrix of which is near which memory. One with other
+ * names has "aliases", with commas. Free it with mw_free(). */
 mw_status mw_engine_describe(mw_engine engine, char **json);
 
 /* Says which NICs serve memory that is registered from now on, in place of the nic_matrix setting:

@@ -179,7 +179,8 @@ mw_status mw_engine_describe(mw_engine engine, char **json)
         return MW_ERR_HANDLE;
     json_t *list = json_array();
     for (unsigned i = 0; i < core->transport_count; i++)
-        list = append(list, json_pack("{s:s, s:o*}", "name", core->transports[i].ops.name,
-                                      "details", details_of(&core->transports[i])));
+        list = append(list, json_pack("{s:s, s:s*, s:o*}", "name", core->transports[i].ops.name,
+                                      "aliases", core->transports[i].ops.aliases, "details",
+                                      details_of(&core->transports[i])));
     return mw_core_leave(core, hand_over(json_pack("{s:o}", "transports", list), json));
 }

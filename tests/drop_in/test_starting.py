@@ -24,7 +24,7 @@ def transport_to(engine, target):
     return engine._node.peers[target.name].transport
 
 
-@pytest.mark.parametrize("protocol", ["rdma", "ascend", "efa", "nvlink", "made-up"])
+@pytest.mark.parametrize("protocol", ["rdma", "ascend", "efa", "made-up"])
 def test_a_protocol_that_is_lacking_starts_with_one_warning(protocol, target, caplog):
     engine = TransferEngine()
     assert engine.initialize("127.0.0.1", "P2PHANDSHAKE", protocol, "mlx5_0,mlx5_1") == 0
@@ -32,6 +32,12 @@ def test_a_protocol_that_is_lacking_starts_with_one_warning(protocol, target, ca
     assert [(each.levelname, protocol in each.message) for each in caplog.records] == [
         ("WARNING", True)
     ]
+
+
+@pytest.mark.parametrize("protocol", ["nvlink", "nvlink_intra", "maca", "hip", "musa"])
+def test_a_protocol_for_gpus_also_carries_host_memory(protocol, target, caplog):
+    assert transport_to(started(protocol=protocol), target) == "shm"
+    assert caplog.records == []
 
 
 def test_tcp_takes_the_same_host_path_unless_forced(target, monkeypatch, caplog):

@@ -85,6 +85,33 @@ def test_a_device_pointer_is_recognised_whatever_its_location(
     assert target.contents() == PATTERN
 
 
+@pytest.mark.parametrize(
+    ("protocol", "variable", "carrier"),
+    [
+        *((each, None, "gpu_ipc") for each in PROTOCOLS),
+        ("tcp", "MC_INTRANODE_NVLINK", "gpu_ipc"),
+        ("tcp", "MC_FORCE_MNNVL", "gpu_ipc"),
+        (PROTOCOLS[0], "MC_FORCE_TCP", "tcp"),
+    ],
+)
+def test_gpus_of_one_machine_copy_directly_unless_tcp_is_forced(
+    protocol: str,
+    variable: str | None,
+    carrier: str,
+    start: Start,
+    target: Target,
+    array: Array,
+    monkeypatch: pytest.MonkeyPatch,
+    caplog: pytest.LogCaptureFixture,
+) -> None:
+    if variable:
+        monkeypatch.setenv(variable, "1")
+    engine = start(protocol)
+    assert engine.transfer_sync_write(target.name, array.address, target.address, SIZE) == 0
+    used = {row.transport for row in engine._node.engine.counters() if row.bytes_written}
+    assert used == {carrier} and target.contents() == PATTERN and caplog.records == []
+
+
 def test_device_memory_must_be_registered(
     start: Start, target: Target, caplog: pytest.LogCaptureFixture
 ) -> None:
@@ -129,6 +156,21 @@ def test_transfers_take_their_turns_in_a_stream(
     assert untouched and target.contents() == b"\1" * HALF + b"\2" * HALF
     assert copy.contents() == b"\2" * HALF + b"\1" * HALF
     eventually(lambda: "moonwire-streams" not in [each.name for each in threading.enumerate()])
+
+
+def test_a_peer_may_withdraw_a_region_while_a_stream_is_held(
+    start: Start, target: Target, array: Array, stream: int
+) -> None:
+    """Closing its handle waits for the stream, and so must not keep the transfer waiting."""
+    engine, extra = start(), target(f"gpu.malloc(0, {SIZE})")
+    assert target(f"engine.register_memory({extra}, {SIZE})") == 0
+    assert engine.transfer_sync_write(target.name, array.address, extra, SIZE) == 0
+    gpu.hold(stream, True)
+    engine.transfer_write_on_cuda(target.name, array.address, target.address, SIZE, stream)
+    threading.Timer(0.05, gpu.hold, (stream, False)).start()
+    assert target(f"engine.unregister_memory({extra})") == 0
+    gpu.synchronize(stream)
+    assert target.contents() == PATTERN
 
 
 def test_the_default_stream_is_the_default(start: Start, target: Target, array: Array) -> None:

@@ -75,5 +75,5 @@ const mw_transport_ops mw_transport_gpu_ipc = {
     .drain_visit = ipc_drain_visit,
     .uses_ipc_handles = true,
     .understudies = "shm,tcp",
-    .aliases = "nvlink,maca,hip,musa",
+    .aliases = "nvlink,nvlink_intra,maca,hip,musa",
 };
