@@ -1,8 +1,10 @@
 """Ordering transfers and streams."""
 
 import asyncio
+import re
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -150,6 +152,17 @@ def test_a_stream_goes_on_when_its_transfer_is_ended(
     assert not gpu.idle(stream)
     (transfer.cancel if ending == "cancel" else engine.close)()
     gpu.synchronize(stream)
+
+
+def test_the_example_in_the_manual(
+    engine: Engine, peer: Peer, target: Target, new_stream: NewStream
+) -> None:
+    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    (example,) = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
+    cache, stream = Array(), new_stream()
+    gpu.fill(stream, cache.address, 7, SIZE)
+    exec(example, dict(engine=engine, peer=peer, cache=cache, remote=target.span, stream=stream))
+    assert target.contents() == SEVENS
 
 
 def test_what_is_no_stream_is_refused(
