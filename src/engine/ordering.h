@@ -29,7 +29,7 @@ void mw_gatekeeper_init(mw_gatekeeper *keeper);
 void mw_gatekeeper_stop(mw_gatekeeper *keeper);
 
 /* Marks the stream's present work. The gate must then be either guarded or dropped. */
-mw_status mw_gate_create(struct mw_batch *batch, const mw_stream *stream, mw_gate **gate);
+mw_status mw_gate_create(struct mw_batch *batch, const mw_stream *stream, mw_gate **created);
 
 /* Releases the batch, which is held and queued, once that work is done. */
 void mw_gate_guard(mw_gate *gate);
