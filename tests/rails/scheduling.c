@@ -240,7 +240,7 @@ MODEL_TEST(memory_that_mooncakes_callers_did_not_register_goes_over_tcp)
     forget_traffic();
     move_and_check(MW_WRITE, BYTES);
     move_and_check(MW_READ, 100);
-    assert_true(model.requests <= 4); /* probes */
+    assert_true(model.requests <= 8); /* probes */
     assert_ok(mw_register(engines[0], ours, BYTES, MW_LOCAL_ONLY));
     move_and_check(MW_READ, BYTES);
     assert_true(model.requests >= BYTES / (64 * KIB));

@@ -51,18 +51,42 @@ rails_lack rails_chain_begin(rails_chain *chain, rails_link *link, const rails_j
     return seek(chain) ? find_windows(chain) : RAILS_LACKS_NOTHING;
 }
 
-bool rails_chain_peek(rails_link *link, const rails_rail *rail, rails_far_window *window,
-                      uint64_t address, mw_fabric_request *request)
+/* A read of theirs whose bytes nobody wants. */
+static mw_fabric_request peek(const rails_link *link, const rails_rail *rail, uint64_t address,
+                              uint64_t key, uint64_t length)
 {
     const rails_window *scratch = link->rails->scratch;
-    *request = (mw_fabric_request){.local = scratch->range.start,
-                                   .remote = address,
-                                   .local_key = scratch->regions[rail->ours].key,
-                                   .remote_key = rails_key_import(link, window, rail),
-                                   .length = 1,
-                                   .op = MW_READ,
-                                   .signalled = true};
-    return request->remote_key != 0;
+    return (mw_fabric_request){.local = scratch->range.start,
+                               .remote = address,
+                               .local_key = scratch->regions[rail->ours].key,
+                               .remote_key = key,
+                               .length = (uint32_t)length,
+                               .op = MW_READ,
+                               .signalled = true};
+}
+
+/* A page each way, since a hop with a smaller MTU lets short packets through. */
+uint32_t rails_chain_probe(rails_link *link, const rails_rail *rail, mw_fabric_request requests[2])
+{
+    const mw_nic *port = link->rails->nics[rail->ours].port;
+    const rails_window *ours = link->rails->beacon;
+    const mw_registration *theirs = &link->beacon->range;
+    uint64_t key = rails_key_import(link, link->beacon, rail);
+    if (key == 0)
+        return 0;
+    uint64_t length = MW_MIN(ours->range.memory.length, theirs->end - theirs->start);
+    uint32_t count = 0;
+    /* Not from the scratch, which holds bytes of other peers. */
+    if (theirs->memory.access == MW_READ_WRITE)
+        requests[count++] = (mw_fabric_request){.local = ours->range.start,
+                                                .remote = theirs->start,
+                                                .local_key = ours->regions[rail->ours].key,
+                                                .remote_key = key,
+                                                .length = (uint32_t)MW_MIN(length, port->max_write),
+                                                .op = MW_WRITE,
+                                                .signalled = true};
+    requests[count++] = peek(link, rail, theirs->start, key, MW_MIN(length, port->max_read));
+    return count;
 }
 
 /* Adds requests as far as the span and the two windows go. */
@@ -96,7 +120,6 @@ rails_lack rails_chain_fill(rails_chain *chain, const rails_rail *rail, uint32_t
     bool flush = op == MW_WRITE && port->needs_flush;
     most -= flush;
 
-    rails_far_window *last = chain->remote;
     while (seek(chain) && chain->count < most) {
         rails_lack lack = find_windows(chain);
         if (lack != RAILS_LACKS_NOTHING)
@@ -112,12 +135,11 @@ rails_lack rails_chain_fill(rails_chain *chain, const rails_rail *rail, uint32_t
         if (request.remote_key == 0)
             return RAILS_LACKS_IMPORT;
         add_stretch(chain, request, longest, most);
-        last = chain->remote;
     }
     if (flush) {
         const mw_fabric_request *write = &chain->requests[chain->count - 1];
-        rails_chain_peek(link, rail, last, write->remote + write->length - 1,
-                         &chain->requests[chain->count++]);
+        chain->requests[chain->count++] =
+            peek(link, rail, write->remote + write->length - 1, write->remote_key, 1);
     }
     chain->requests[chain->count - 1].signalled = true;
     chain->signals = port->ordered ? 1 : chain->count;

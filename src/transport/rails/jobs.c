@@ -170,6 +170,10 @@ static launching try_to_post(rails_link *link, rails_job *job, int64_t now)
     result.finished = result.lack == RAILS_LACKS_NOTHING && !chain.local;
     if (result.lack != RAILS_LACKS_NOTHING || result.finished)
         return result;
+    if (job->doomed) {
+        rails_link_give_up(link, MW_ERR_UNREACHABLE, NULL);
+        return (launching){.blocked = true};
+    }
     const rails_plan *plan = rails_plan_for(link, chain.local->reach, chain.remote->reach);
     rails_rail *rail = result.rail = first_to_finish(plan, job->slice->bytes, now);
     if (!rail) {
@@ -269,6 +273,7 @@ static void complete(rails_link *link, rails_rail *rail, rails_job *job)
                               memory_order_relaxed);
     rails_job_recall(link, rail, job);
     job->done = job->posted;
+    job->failed_at = 0;
     if (job->done.span == job->slice->count)
         finish(link, job);
     else
@@ -291,7 +296,8 @@ static bool poll_rail(rails_link *link, rails_rail *rail, int64_t now)
                 return true;
             }
             if (!job) {
-                rails_rail_probed(link, rail);
+                if (--rail->probes == 0)
+                    rails_rail_probed(link, rail);
             } else if (--job->signals == 0) {
                 bulk_bytes += job->traffic == MW_TRAFFIC_BULK ? job->bytes : 0;
                 complete(link, rail, job);
@@ -302,7 +308,7 @@ static bool poll_rail(rails_link *link, rails_rail *rail, int64_t now)
         time_rail(link, rail, bulk_bytes, now);
     if (heard)
         rail->heard_at = now;
-    if (heard && mw_list_empty(&rail->jobs))
+    if (heard && mw_list_empty(&rail->jobs) && rail->probes == 0)
         mw_list_remove(&rail->in_busy);
     return heard;
 }

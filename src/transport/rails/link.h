@@ -26,6 +26,9 @@ typedef struct rails_job {
     uint64_t bytes;                    /* likewise */
     unsigned era;
     int64_t asked_at;
+    /* Both are since it last got further. */
+    int64_t failed_at; /* when a rail failed under it, or 0 */
+    bool doomed;       /* another did too, though it had passed a probe in between */
 } rails_job;
 
 typedef enum rail_state {
@@ -35,6 +38,7 @@ typedef enum rail_state {
     RAIL_JOINING,
     RAIL_PROBING,
     RAIL_UP,
+    RAIL_DOUBTED,  /* it was up when another failed, and is being probed again */
     RAIL_RETIRING, /* our end has gone, and its jobs wait until the peer's has too */
 } rail_state;
 
@@ -52,6 +56,8 @@ typedef struct rails_rail {
     bool failed;
     unsigned strikes;  /* failures since it last carried a job */
     unsigned bad_keys; /* likewise */
+    unsigned probes;   /* requests of a probe that are in flight */
+    int64_t probed_at;
     int64_t retry_at;
     int64_t heard_at;
 
@@ -209,9 +215,8 @@ typedef struct rails_chain {
 /* Finds the windows of the first byte that is left; they stay NULL if none is. */
 rails_lack rails_chain_begin(rails_chain *chain, rails_link *link, const rails_job *job);
 rails_lack rails_chain_fill(rails_chain *chain, const rails_rail *rail, uint32_t most);
-/* A read of one byte of theirs. */
-bool rails_chain_peek(rails_link *link, const rails_rail *rail, rails_far_window *window,
-                      uint64_t address, mw_fabric_request *request);
+/* Gives the number of requests, or 0 after an error. */
+uint32_t rails_chain_probe(rails_link *link, const rails_rail *rail, mw_fabric_request requests[2]);
 
 /* keys.c */
 rails_far_window *rails_far_window_create(const rails_link *link, const rails_grant *grant);

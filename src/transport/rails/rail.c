@@ -28,6 +28,11 @@ static bool takes_up_nic(rail_state state)
     return state != RAIL_ABSENT && state != RAIL_RETIRING;
 }
 
+static bool was_working(const rails_rail *rail)
+{
+    return rail->state == RAIL_UP || rail->state == RAIL_DOUBTED;
+}
+
 static void set_state(rails_link *link, rails_rail *rail, rail_state state)
 {
     if (takes_up_nic(state) && !takes_up_nic(rail->state))
@@ -44,6 +49,53 @@ rails_rail *rails_rail_named(const rails_link *link, const rails_note *note)
         return NULL;
     rails_rail *rail = link->matrix[note->initiators_nic * link->their_count + note->targets_nic];
     return rail && rail->serial == note->serial ? rail : NULL;
+}
+
+/* ---- Probing -------------------------------------------------------------------------------- */
+
+void rails_rail_probed(rails_link *link, rails_rail *rail)
+{
+    const rails_transport *rails = link->rails;
+    if (rail->failed)
+        rails_log(rails, MW_LOG_INFO, "the rail from %s to peer %s is back",
+                  rails->nics[rail->ours].port->name, link->set.host->peer_name(link->set.route));
+    for (uint32_t queue = 0; queue < rail->queues; queue++)
+        rail->room[queue] = rail->depth;
+    rail->ns_per_byte = HOPED_NS_PER_BYTE;
+    rail->timed_bytes = rail->timed_ns = 0;
+    rail->allowance = (uint64_t)FIRST_ALLOWANCE_IN_SLICES * rails->slice_bytes;
+    rail->failed = false;
+    rail->probed_at = mw_now();
+    set_state(link, rail, RAIL_UP);
+}
+
+/* Joining says nothing of the network between, so only a probe makes a rail fit for data. */
+static void probe(rails_link *link, rails_rail *rail, rail_state state)
+{
+    if (!link->beacon) {
+        rails_rail_probed(link, rail);
+        return;
+    }
+    set_state(link, rail, state);
+    rail->heard_at = mw_now();
+    mw_list_move(&link->busy_rails, &rail->in_busy);
+    mw_fabric_request requests[2];
+    rail->probes = rails_chain_probe(link, rail, requests);
+    const char *failure = rail->probes > 0 ? link->rails->fabric->post(rail->endpoint, 0, requests,
+                                                                       rail->probes, NULL)
+                                           : mw_last_error();
+    if (failure)
+        rails_rail_break(link, rail, MW_FABRIC_BROKEN, failure);
+}
+
+/* What broke one rail may have broken all, and a job must not wait to find that out on each. */
+static void doubt_idle_rails(rails_link *link)
+{
+    mw_list_for_each (node, &link->all_rails) {
+        rails_rail *rail = rail_at(node);
+        if (rail->state == RAIL_UP && !mw_list_linked(&rail->in_busy) && link->beacon)
+            probe(link, rail, RAIL_DOUBTED);
+    }
 }
 
 /* ---- Breaking ------------------------------------------------------------------------------- */
@@ -68,20 +120,28 @@ static void blame(rails_link *link, rails_rail *rail, const char *cause)
 {
     snprintf(link->cause, sizeof link->cause, "from %.32s to its %.32s: %.80s",
              link->rails->nics[rail->ours].port->name, link->theirs[rail->theirs].name, cause);
-    rails_log(link->rails, rail->state == RAIL_UP ? MW_LOG_WARNING : MW_LOG_INFO,
+    rails_log(link->rails, was_working(rail) ? MW_LOG_WARNING : MW_LOG_INFO,
               "lost the %s rail to peer %s %s", link->rails->name,
               link->set.host->peer_name(link->set.route), link->cause);
     rail->failed = true;
     rail->retry_at = mw_now() + MW_MIN(FIRST_PAUSE << MW_MIN(rail->strikes, 8U), LONGEST_PAUSE);
     rail->strikes++;
+    mw_list_for_each (node, &rail->jobs) {
+        rails_job *job = rails_job_at(node);
+        job->doomed = job->failed_at != 0 && job->failed_at < rail->probed_at;
+        job->failed_at = mw_now();
+    }
 }
 
 void rails_rail_break(rails_link *link, rails_rail *rail, mw_fabric_outcome outcome,
                       const char *cause)
 {
+    bool was_up = rail->state == RAIL_UP;
     if (outcome != MW_FABRIC_BAD_KEY || ++rail->bad_keys > MOST_BAD_KEYS)
         blame(link, rail, cause);
     withdraw(link, rail);
+    if (was_up && rail->failed)
+        doubt_idle_rails(link);
 }
 
 void rails_rail_retired(rails_link *link, rails_rail *rail)
@@ -112,40 +172,6 @@ void rails_rails_free(rails_link *link)
 
 /* ---- Making --------------------------------------------------------------------------------- */
 
-void rails_rail_probed(rails_link *link, rails_rail *rail)
-{
-    const rails_transport *rails = link->rails;
-    if (rail->failed)
-        rails_log(rails, MW_LOG_INFO, "the rail from %s to peer %s is back",
-                  rails->nics[rail->ours].port->name, link->set.host->peer_name(link->set.route));
-    for (uint32_t queue = 0; queue < rail->queues; queue++)
-        rail->room[queue] = rail->depth;
-    rail->ns_per_byte = HOPED_NS_PER_BYTE;
-    rail->timed_bytes = rail->timed_ns = 0;
-    rail->allowance = (uint64_t)FIRST_ALLOWANCE_IN_SLICES * rails->slice_bytes;
-    rail->failed = false;
-    set_state(link, rail, RAIL_UP);
-}
-
-/* Joining says nothing of the network between, so only a read makes a rail fit for data. */
-static void probe(rails_link *link, rails_rail *rail)
-{
-    if (!link->beacon) {
-        rails_rail_probed(link, rail);
-        return;
-    }
-    set_state(link, rail, RAIL_PROBING);
-    rail->heard_at = mw_now();
-    mw_list_move(&link->busy_rails, &rail->in_busy);
-    mw_fabric_request read;
-    const char *failure =
-        rails_chain_peek(link, rail, link->beacon, link->beacon->range.start, &read)
-            ? link->rails->fabric->post(rail->endpoint, 0, &read, 1, NULL)
-            : mw_last_error();
-    if (failure)
-        rails_rail_break(link, rail, MW_FABRIC_BROKEN, failure);
-}
-
 static void take_fitting(rails_link *link, rails_rail *rail, rails_fitting *fitting)
 {
     if (fitting->status != MW_OK) {
@@ -155,7 +181,7 @@ static void take_fitting(rails_link *link, rails_rail *rail, rails_fitting *fitt
     rail->endpoint = fitting->endpoint;
     fitting->endpoint = NULL;
     if (rail->state == RAIL_JOINING) {
-        probe(link, rail);
+        probe(link, rail, RAIL_PROBING);
         return;
     }
     set_state(link, rail, RAIL_OFFERED);

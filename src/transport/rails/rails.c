@@ -292,7 +292,7 @@ mw_status rails_open(const char *name, const mw_fabric_ops *fabric, const mw_tra
     const char *matrix = host->text_setting(core, "nic_matrix");
     mw_status status = open_nics(rails);
     if (status == MW_OK)
-        status = register_page(rails, MW_READ_ONLY, &rails->beacon);
+        status = register_page(rails, MW_READ_WRITE, &rails->beacon);
     if (status == MW_OK)
         status = register_page(rails, MW_LOCAL_ONLY, &rails->scratch);
     if (status == MW_OK && *matrix)

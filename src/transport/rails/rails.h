@@ -56,7 +56,7 @@ struct rails_transport {
     rails_nic nics[MW_MAX_NICS];
     mw_loop *loops[RAILS_MOST_THREADS];
     atomic_uint threads_dealt;
-    /* Peers read the beacon to try a rail. Such reads of ours land in the scratch. */
+    /* Peers write and read the beacon to try a rail. Such reads of ours land in the scratch. */
     rails_window *beacon, *scratch;
 
     pthread_mutex_t state_lock;

@@ -189,8 +189,11 @@ static bool add_buffer(rails_link *link, const rails_topology *topology, const j
         mw_store32(cards[i] + 4, (uint32_t)json_integer_value(json_array_get(keys, i)));
     }
     grant.cards = (rails_reader){cards[0], topology->count * sizeof cards[0]};
-    if (!link->beacon)
-        link->beacon = rails_far_window_create(link, &grant);
+    if (!link->beacon) {
+        rails_grant beacon = grant;
+        beacon.access = MW_READ_ONLY; /* it holds the node's data, which probes must not write */
+        link->beacon = rails_far_window_create(link, &beacon);
+    }
     return rails_keys_add(link, &grant);
 }
 

@@ -37,6 +37,7 @@ typedef struct endpoint {
 
 typedef struct region {
     uint64_t start, end;
+    bool for_probes; /* the scheduler's own, whose bytes many threads overwrite and none uses */
 } region;
 
 /* ---- NICs and memory ------------------------------------------------------------------------ */
@@ -102,7 +103,7 @@ static mw_status add_region(mw_nic *nic, const mw_memory *memory, uint64_t start
     region *range = malloc(sizeof *range);
     if (!range)
         return mw_fail_no_memory("a region");
-    *range = (region){start, start + length};
+    *range = (region){start, start + length, !memory->device};
     model.registered += length;
     *added = (mw_nic_region){range, (uintptr_t)range};
     memcpy(card->bytes, &added->key, card->size = sizeof added->key);
@@ -172,8 +173,9 @@ static void carry_out(const mw_fabric_request *request)
     bool reads = request->op == MW_READ;
     _Atomic uint64_t *longest = reads ? &model.longest_read : &model.longest_write;
     *longest = MW_MAX(*longest, request->length);
-    memcpy(mw_pointer(reads ? request->local : request->remote),
-           mw_pointer(reads ? request->remote : request->local), request->length);
+    if (!local->for_probes)
+        memcpy(mw_pointer(reads ? request->local : request->remote),
+               mw_pointer(reads ? request->remote : request->local), request->length);
 }
 
 static void move_bytes(endpoint *end, const mw_fabric_request *request)
@@ -188,13 +190,22 @@ static void move_bytes(endpoint *end, const mw_fabric_request *request)
     carry_out(request);
 }
 
+static bool is_lost(const endpoint *end, const mw_fabric_request *requests, uint32_t count)
+{
+    const model_nic *nic = &model.nics[end->nic->index];
+    bool lost = nic->mute || model.nics[end->far_nic].mute ||
+                (model.isolated && end->far_nic != end->nic->index);
+    for (uint32_t i = 0; i < count && !model.moves_no_bytes; i++) /* which benchmarks are spared */
+        lost |= requests[i].length > or_no_limit(nic->longest_to_pass[requests[i].op]);
+    return lost;
+}
+
 static const char *post(void *handle, uint32_t queue, const mw_fabric_request *requests,
                         uint32_t count, void *tag)
 {
     endpoint *end = handle;
     model_nic *nic = &model.nics[end->nic->index];
-    if (nic->mute || model.nics[end->far_nic].mute ||
-        (model.isolated && end->far_nic != end->nic->index))
+    if (is_lost(end, requests, count))
         return NULL;
     int64_t start = nic->bytes_per_ns > 0 ? MW_MAX(mw_now(), nic->busy_until) : 0;
     uint64_t bytes = 0;
@@ -210,7 +221,7 @@ static const char *post(void *handle, uint32_t queue, const mw_fabric_request *r
         end->completions[end->end++ % RING].due = nic->busy_until = due;
         signals++;
     }
-    nic->bytes += bytes;
+    nic->bytes += tag ? bytes : 0;
     model.requests += count;
     model.signals += signals;
     model.chains++;
