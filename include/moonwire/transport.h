@@ -155,6 +155,9 @@ typedef struct mw_transport_host {
     bool (*is_on_device)(mw_core *core, const mw_entry *spans, uint32_t count);
     /* For such spans. Waits for the device, and leaves no copy under way. */
     mw_status (*stage)(mw_core *core, mw_stage *order);
+    /* While a slice is set aside, `take` passes over the rest of its transfer, and so reaches those
+     * behind it. That must end before the slice comes back. */
+    void (*set_aside)(mw_route *route, mw_slice *slice, bool aside);
 } mw_transport_host;
 
 typedef struct mw_transport_ops {

@@ -40,6 +40,7 @@ typedef struct mw_batch {
     mw_position next; /* the first byte not yet cut */
     mw_list flying;   /* cuts that a transport holds */
     mw_list returned; /* cuts to send again */
+    unsigned aside;   /* how many flying cuts are set aside; no more go out meanwhile */
     uint64_t unfinished_bytes;
     mw_errand errand;
     uint64_t incarnation;   /* of the peer that it is meant for; 0 while that is open */

@@ -77,6 +77,7 @@ const mw_transport_host mw_host = {
     .locate = mw_core_locate,
     .is_on_device = mw_core_is_on_device,
     .stage = mw_core_stage,
+    .set_aside = mw_route_set_aside,
 };
 
 #define OPTION(ops, member) ((ops)->size > offsetof(mw_transport_ops, member) ? (ops)->member : 0)

@@ -109,7 +109,7 @@ static void advance(mw_batch *batch)
     mw_peer_state *peer = batch->peer;
     if (!mw_list_linked(&batch->in_peer) || batch->held)
         return;
-    if (has_slices(batch)) {
+    if (has_slices(batch) && batch->aside == 0) {
         if (!mw_list_linked(&batch->in_queue))
             mw_list_append(&batch->route->ready[batch->traffic], &batch->in_queue);
         return;
@@ -359,6 +359,16 @@ void mw_route_give_back(mw_route *route, mw_slice *slice)
 {
     mw_peer_lock(route->peer);
     mw_queue_take_back(route, slice);
+    mw_peer_unlock(route->peer);
+}
+
+void mw_route_set_aside(mw_route *route, mw_slice *slice, bool aside)
+{
+    mw_batch *batch = mw_container_of(slice, mw_cut, slice)->batch;
+    mw_peer_lock(route->peer);
+    batch->aside = aside ? batch->aside + 1 : batch->aside - 1;
+    advance(batch);
+    route->peer->chore_wanted |= batch->route != route && has_slices(batch);
     mw_peer_unlock(route->peer);
 }
 

@@ -24,7 +24,9 @@ static uint64_t job_bytes(const rails_link *link, mw_traffic traffic)
 
 static rails_job *take_job(rails_link *link, mw_traffic traffic)
 {
-    uint64_t bytes = link->asking_count < RAILS_MOST_ASKING ? job_bytes(link, traffic) : 0;
+    bool may_take =
+        link->asking_count < RAILS_MOST_ASKING && link->parked_count[traffic] < RAILS_MOST_PARKED;
+    uint64_t bytes = may_take ? job_bytes(link, traffic) : 0;
     mw_slice *slice =
         bytes > 0 ? link->set.host->take(link->set.route, traffic, RAILS_MOST_SPANS, bytes) : NULL;
     if (!slice)
@@ -43,8 +45,24 @@ static rails_job *take_job(rails_link *link, mw_traffic traffic)
     return job;
 }
 
+/* A parked job keeps the rest of its transfer with the engine, and lets other transfers by. */
+static void set_parked(rails_link *link, rails_job *job, bool parked)
+{
+    if (job->parked == parked)
+        return;
+    job->parked = parked;
+    if (parked) {
+        link->parked_count[job->traffic]++;
+        mw_list_move(&link->parked[job->traffic], &job->node);
+    } else {
+        link->parked_count[job->traffic]--;
+    }
+    link->set.host->set_aside(link->set.route, job->slice, parked);
+}
+
 static mw_slice *end_job(rails_link *link, rails_job *job)
 {
+    set_parked(link, job, false);
     link->bulk_bytes_held -= job->traffic == MW_TRAFFIC_BULK ? job->slice->bytes : 0;
     link->job_count--;
     mw_list_move(&link->spare_jobs, &job->node);
@@ -68,7 +86,8 @@ void rails_job_resume(rails_link *link, rails_job *job)
 
 void rails_jobs_give_back(rails_link *link)
 {
-    mw_list *lists[] = {&link->asking, &link->waiting[0], &link->waiting[1]};
+    mw_list *lists[] = {&link->asking, &link->waiting[0], &link->waiting[1], &link->parked[0],
+                        &link->parked[1]};
     for (size_t i = 0; i < MW_COUNT_OF(lists); i++) {
         mw_list_for_each (node, lists[i])
             link->set.host->give_back(link->set.route, end_job(link, rails_job_at(node)));
@@ -147,50 +166,69 @@ static const char *post(rails_link *link, rails_rail *rail, rails_job *job,
                                      job);
 }
 
-static void starve(rails_link *link, const rails_plan *plan, int64_t now)
+/* The plans that have had no room in this turn. Later jobs for them wait behind the first. */
+typedef struct full_plans {
+    unsigned count;
+    rails_ends ends[RAILS_MOST_PARKED];
+} full_plans;
+
+static bool is_full(const full_plans *full, const rails_ends *ends)
 {
-    if (!plan->hopeful)
-        rails_link_give_up(link, MW_ERR_UNREACHABLE, NULL);
-    else if (link->starved_since == 0)
-        link->starved_since = now;
+    for (unsigned i = 0; i < full->count; i++) {
+        if (rails_same_ends(&full->ends[i], ends))
+            return true;
+    }
+    return false;
 }
 
 typedef struct launching {
     rails_rail *rail;
     const char *failure; /* of that rail */
     rails_lack lack;
-    bool finished, blocked;
+    bool finished, blocked, hopeless;
 } launching;
 
+static launching starve(const rails_link *link, const rails_plan *plan, rails_job *job, int64_t now)
+{
+    if (job->starved_since == 0)
+        job->starved_since = now;
+    bool hopeless = !plan->hopeful || now - job->starved_since > link->rails->patience;
+    return (launching){.blocked = !hopeless, .hopeless = hopeless};
+}
+
 /* Under the windows' lock, which keeps the local keys valid until they are with the NIC. */
-static launching try_to_post(rails_link *link, rails_job *job, int64_t now)
+static launching try_to_post(rails_link *link, rails_job *job, full_plans *full, int64_t now)
 {
     rails_chain chain;
     launching result = {.lack = rails_chain_begin(&chain, link, job)};
     result.finished = result.lack == RAILS_LACKS_NOTHING && !chain.local;
     if (result.lack != RAILS_LACKS_NOTHING || result.finished)
         return result;
-    if (job->doomed) {
-        rails_link_give_up(link, MW_ERR_UNREACHABLE, NULL);
+    job->ends = (rails_ends){chain.local->reach, chain.remote->reach};
+    if (job->doomed)
+        return (launching){.hopeless = true};
+    if (is_full(full, &job->ends))
         return (launching){.blocked = true};
-    }
-    const rails_plan *plan = rails_plan_for(link, chain.local->reach, chain.remote->reach);
+    const rails_plan *plan = rails_plan_for(link, &job->ends);
     rails_rail *rail = result.rail = first_to_finish(plan, job->slice->bytes, now);
-    if (!rail) {
-        starve(link, plan, now);
-        return (launching){.blocked = true};
-    }
-    link->starved_since = 0;
+    if (!rail)
+        return starve(link, plan, job, now);
+    job->starved_since = 0;
     link->width = plan->count;
     job->queue = queue_for(rail, job->traffic);
-    if (!has_room(link, rail, job))
+    if (!has_room(link, rail, job)) {
+        if (full->count < RAILS_MOST_PARKED)
+            full->ends[full->count++] = job->ends;
         return (launching){.blocked = true};
+    }
     result.lack =
         rails_chain_fill(&chain, rail, MW_MIN(rail->room[job->queue], (uint32_t)MW_MAX_CHAIN));
-    if (result.lack == RAILS_LACKS_IMPORT)
+    if (result.lack == RAILS_LACKS_IMPORT) {
         result.failure = mw_last_error();
-    else if (result.lack == RAILS_LACKS_NOTHING)
+        mw_list_move(&link->waiting[job->traffic], &job->node);
+    } else if (result.lack == RAILS_LACKS_NOTHING) {
         result.failure = post(link, rail, job, &chain, now);
+    }
     return result;
 }
 
@@ -200,17 +238,24 @@ static void finish(rails_link *link, rails_job *job)
     link->set.host->finish(link->set.route, end_job(link, job));
 }
 
-/* False if the job must wait where it is. */
-static bool launch(rails_link *link, rails_job *job, int64_t now)
+/* False if the job must wait. */
+static bool launch(rails_link *link, rails_job *job, full_plans *full, int64_t now)
 {
     const mw_transport_host *host = link->set.host;
     mw_read_lock(&link->rails->windows_lock);
-    launching result = try_to_post(link, job, now);
+    launching result = try_to_post(link, job, full, now);
     mw_read_unlock(&link->rails->windows_lock);
+    if (result.hopeless && !rails_serve_other_memory(link, &job->ends)) {
+        rails_link_despair(link, NULL);
+        return false;
+    }
+    set_parked(link, job, result.blocked);
     if (result.failure) {
         rails_rail_break(link, result.rail, MW_FABRIC_BROKEN, result.failure);
     } else if (result.finished) {
         finish(link, job);
+    } else if (result.hopeless) {
+        rails_link_despair(link, end_job(link, job));
     } else if (result.lack == RAILS_LACKS_KEYS) {
         job->asked_at = mw_now();
         link->asking_count++;
@@ -228,17 +273,24 @@ static bool launch(rails_link *link, rails_job *job, int64_t now)
 
 bool rails_jobs_launch(rails_link *link, mw_traffic traffic, int64_t now)
 {
+    full_plans full;
+    full.count = 0;
+    bool launched = false;
+    mw_list_for_each (node, &link->parked[traffic]) {
+        if (!link->gave_up && !is_full(&full, &rails_job_at(node)->ends))
+            launched |= launch(link, rails_job_at(node), &full, now);
+    }
     mw_list *waiting = &link->waiting[traffic];
-    unsigned launched = 0;
-    for (; launched < JOBS_PER_TURN && !link->gave_up; launched++) {
+    for (unsigned tried = 0; tried < JOBS_PER_TURN && !link->gave_up; tried++) {
         rails_job *job =
             mw_list_empty(waiting) ? take_job(link, traffic) : rails_job_at(waiting->next);
-        if (!job || !launch(link, job, now))
-            return launched > 0;
+        if (!job)
+            return launched;
+        launched |= launch(link, job, &full, now);
     }
     atomic_store(&link->lane.wanted, true); /* in case a waiter is about to leave */
     rails_link_wake(link);
-    return launched > 0;
+    return launched;
 }
 
 /* ---- Reaping -------------------------------------------------------------------------------- */

@@ -11,13 +11,23 @@
 
 void rails_link_give_up(rails_link *link, mw_status status, const char *cause)
 {
-    char text[256];
-    if (!cause)
-        snprintf(text, sizeof text, "no %s rail works: %s", link->rails->name,
-                 *link->cause ? link->cause : "the two ends have no active ports of one kind");
     if (!link->gave_up)
-        link->set.host->fail(link->set.route, status, cause ? cause : text);
+        link->set.host->fail(link->set.route, status, cause);
     link->gave_up = true;
+}
+
+void rails_link_despair(rails_link *link, mw_slice *slice)
+{
+    char text[256];
+    snprintf(text, sizeof text, "no %s rail works%s: %s", link->rails->name,
+             slice ? " for this memory" : "",
+             *link->cause ? link->cause
+                          : "the two ends have no active ports of one kind, or none came up "
+                            "within half of MOONWIRE_CONNECT_TIMEOUT");
+    if (slice)
+        link->set.host->decline(link->set.route, slice, MW_ERR_UNREACHABLE, text);
+    else
+        rails_link_give_up(link, MW_ERR_UNREACHABLE, text);
 }
 
 /* ---- Turns ---------------------------------------------------------------------------------- */
@@ -32,29 +42,21 @@ static void follow_our_nics(rails_link *link)
     rails_rails_follow_nics(link);
 }
 
-static void go_on_connecting(rails_link *link)
+static const rails_plan *plan_for_all_nics(rails_link *link)
 {
     rails_set ours = rails_first(link->rails->nic_count);
     rails_set theirs = rails_first(link->their_count);
-    const rails_plan *plan =
-        rails_plan_for(link, (rails_reach){ours, ours}, (rails_reach){theirs, theirs});
-    if (plan->count > 0) {
-        link->connecting = false;
-        link->starved_since = 0;
-        link->set.host->ready(link->set.route);
-    } else if (!plan->hopeful) {
-        rails_link_give_up(link, MW_ERR_UNREACHABLE, NULL);
-    }
+    return rails_plan_for(link, &(rails_ends){{ours, ours}, {theirs, theirs}});
 }
 
-static void tend(rails_link *link, int64_t now)
+static void go_on_connecting(rails_link *link, int64_t now)
 {
-    link->tended_at = now;
-    rails_rails_tend(link, now);
-    if (link->starved_since != 0 && now - link->starved_since > link->rails->patience) {
-        if (!*link->cause)
-            strcpy(link->cause, "none came up within half of MOONWIRE_CONNECT_TIMEOUT");
-        rails_link_give_up(link, MW_ERR_UNREACHABLE, NULL);
+    const rails_plan *plan = link->theirs ? plan_for_all_nics(link) : NULL;
+    if (plan && plan->count > 0) {
+        link->connecting = false;
+        link->set.host->ready(link->set.route);
+    } else if ((plan && !plan->hopeful) || now - link->connecting_since > link->rails->patience) {
+        rails_link_despair(link, NULL);
     }
 }
 
@@ -69,10 +71,12 @@ static bool take_turn(mw_lane *lane, mw_turn turn)
     int64_t now = mw_now();
     follow_our_nics(link);
     bool moved = rails_jobs_poll(link, now);
-    if (now - link->tended_at >= MW_TICK)
-        tend(link, now);
-    if (link->connecting && link->theirs)
-        go_on_connecting(link);
+    if (now - link->tended_at >= MW_TICK) {
+        link->tended_at = now;
+        rails_rails_tend(link, now);
+    }
+    if (link->connecting)
+        go_on_connecting(link, now);
     for (mw_traffic traffic = 0; traffic < MW_TRAFFIC_KINDS && !link->connecting; traffic++)
         moved |= rails_jobs_launch(link, traffic, now);
     rails_keys_collect(link);
@@ -237,7 +241,7 @@ void rails_connect(void *handle)
     rails_link *link = handle;
     rails_link_enter(link);
     link->lane.open = link->connecting = true;
-    link->starved_since = mw_now();
+    link->connecting_since = mw_now();
     link->queues = link->rails->queues;
     link->state_changes = atomic_load(&link->rails->state_changes);
     rails_copy_states(link->rails, link->ours);
@@ -293,8 +297,8 @@ mw_status rails_link_create(void *transport, mw_route *route, void **created)
     pthread_cond_init(&link->fitted, NULL);
     mw_task_init(&link->task, on_task);
     mw_ticker_init(&link->ticker, on_tick);
-    mw_list *lists[] = {&link->all_rails,  &link->busy_rails, &link->waiting[0],
-                        &link->waiting[1], &link->asking,     &link->spare_jobs};
+    mw_list *lists[] = {&link->all_rails, &link->busy_rails, &link->waiting[0], &link->waiting[1],
+                        &link->parked[0], &link->parked[1],  &link->asking,     &link->spare_jobs};
     for (size_t i = 0; i < MW_COUNT_OF(lists); i++)
         mw_list_init(lists[i]);
     pthread_mutex_lock(&rails->members_lock);

@@ -7,7 +7,7 @@
 #include "transport/rails/pairing.h"
 #include "transport/rails/rails.h"
 
-enum { RAILS_PLANS = 8, RAILS_MOST_ASKING = 16 };
+enum { RAILS_PLANS = 8, RAILS_MOST_ASKING = 16, RAILS_MOST_PARKED = 64 };
 
 typedef struct rails_link rails_link;
 
@@ -15,6 +15,16 @@ typedef struct rails_cursor {
     uint32_t span;
     uint64_t offset;
 } rails_cursor;
+
+/* The NICs for the memory at the two ends of a request. */
+typedef struct rails_ends {
+    rails_reach ours, theirs;
+} rails_ends;
+
+static inline bool rails_same_ends(const rails_ends *a, const rails_ends *b)
+{
+    return memcmp(a, b, sizeof *a) == 0;
+}
 
 /* A slice that the link holds. It goes out one chain of requests at a time; most need just one. */
 typedef struct rails_job {
@@ -26,6 +36,9 @@ typedef struct rails_job {
     uint64_t bytes;                    /* likewise */
     unsigned era;
     int64_t asked_at;
+    bool parked;
+    rails_ends ends;       /* of its next chain, when it was last tried */
+    int64_t starved_since; /* 0 unless it waits for want of any rail */
     /* Both are since it last got further. */
     int64_t failed_at; /* when a rail failed under it, or 0 */
     bool doomed;       /* another did too, though it had passed a probe in between */
@@ -74,7 +87,7 @@ typedef struct rails_rail {
 
 /* The rails for transfers between two kinds of memory. */
 typedef struct rails_plan {
-    rails_reach ours, theirs;
+    rails_ends ends;
     bool hopeful; /* some rail is on its way */
     unsigned count;
     rails_rail *rails[RAILS_MOST_PAIRS];
@@ -120,8 +133,8 @@ struct rails_link {
     bool connecting; /* until `ready` has been reported */
     bool gave_up;
     int64_t moved_at, tended_at;
-    int64_t starved_since; /* 0 unless work waits for want of any rail */
-    char cause[160];       /* of the last failure */
+    int64_t connecting_since;
+    char cause[160]; /* of the last failure */
 
     unsigned state_changes;
     mw_nic_state ours[MW_MAX_NICS];
@@ -143,10 +156,11 @@ struct rails_link {
     unsigned era;
     uint64_t jobs_of_era[2];
 
-    mw_list waiting[MW_TRAFFIC_KINDS]; /* for room */
+    mw_list waiting[MW_TRAFFIC_KINDS]; /* to be tried */
+    mw_list parked[MW_TRAFFIC_KINDS];  /* for room, or for a rail */
     mw_list asking;
     mw_list spare_jobs;
-    unsigned asking_count;
+    unsigned asking_count, parked_count[MW_TRAFFIC_KINDS];
     uint64_t job_count;
     uint64_t bulk_bytes_held;
 };
@@ -159,8 +173,9 @@ static inline rails_job *rails_job_at(mw_list *node)
 /* link.c. Whatever is not a turn of the lane happens between these two. */
 void rails_link_enter(rails_link *link);
 void rails_link_leave(rails_link *link);
-/* With no cause, it is that of the last rail to fail. */
 void rails_link_give_up(rails_link *link, mw_status status, const char *cause);
+/* For want of a rail. Declines the slice, or with none, gives up. */
+void rails_link_despair(rails_link *link, mw_slice *slice);
 /* Takes the list. False if the link has given up over it. */
 bool rails_link_meet(rails_link *link, rails_far_nic *nics, unsigned count);
 
@@ -169,7 +184,9 @@ extern const rails_dialect rails_native;
 void rails_native_on_line(mw_watch *watch, uint32_t events);
 
 /* rail.c */
-const rails_plan *rails_plan_for(rails_link *link, rails_reach ours, rails_reach theirs);
+const rails_plan *rails_plan_for(rails_link *link, const rails_ends *ends);
+/* Whether a rail works that this memory may not use. */
+bool rails_serve_other_memory(const rails_link *link, const rails_ends *ends);
 rails_rail *rails_rail_named(const rails_link *link, const rails_note *note);
 void rails_rail_accepted(rails_link *link, rails_rail *rail, rails_reader card);
 void rails_rail_probed(rails_link *link, rails_rail *rail);

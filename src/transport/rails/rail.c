@@ -274,11 +274,11 @@ static uint8_t odds_between(const rails_link *link, unsigned ours, unsigned thei
 static void make_plan(rails_link *link, rails_plan *plan)
 {
     rails_pairing pairing = {.bias = link->bias};
-    rails_for_each_bit (ours, plan->ours.allowed) {
-        rails_for_each_bit (theirs, plan->theirs.allowed)
+    rails_for_each_bit (ours, plan->ends.ours.allowed) {
+        rails_for_each_bit (theirs, plan->ends.theirs.allowed)
             pairing.odds[ours][theirs] = odds_between(link, ours, theirs);
     }
-    rails_pair(&pairing, plan->ours, plan->theirs);
+    rails_pair(&pairing, plan->ends.ours, plan->ends.theirs);
     for (unsigned i = 0; i < pairing.count; i++) {
         rails_rail *rail = rail_between(link, pairing.pairs[i].ours, pairing.pairs[i].theirs);
         if (!rail) {
@@ -299,19 +299,29 @@ static void make_plan(rails_link *link, rails_plan *plan)
     }
 }
 
-const rails_plan *rails_plan_for(rails_link *link, rails_reach ours, rails_reach theirs)
+const rails_plan *rails_plan_for(rails_link *link, const rails_ends *ends)
 {
     for (unsigned i = 0; i < MW_MIN(link->plan_count, (unsigned)RAILS_PLANS); i++) {
         const rails_plan *plan = &link->plans[i];
-        if (plan->ours.near == ours.near && plan->ours.allowed == ours.allowed &&
-            plan->theirs.near == theirs.near && plan->theirs.allowed == theirs.allowed)
+        if (rails_same_ends(&plan->ends, ends))
             return plan;
     }
-    rails_plan plan = {.ours = ours, .theirs = theirs};
+    rails_plan plan = {.ends = *ends};
     make_plan(link, &plan); /* which may void the others */
     rails_plan *kept = &link->plans[link->plan_count++ % RAILS_PLANS];
     *kept = plan;
     return kept;
+}
+
+bool rails_serve_other_memory(const rails_link *link, const rails_ends *ends)
+{
+    mw_list_for_each (node, &link->all_rails) {
+        const rails_rail *rail = rail_at(node);
+        if (was_working(rail) && !((ends->ours.allowed & rails_bit(rail->ours)) &&
+                                   (ends->theirs.allowed & rails_bit(rail->theirs))))
+            return true;
+    }
+    return false;
 }
 
 /* ---- Upkeep --------------------------------------------------------------------------------- */
