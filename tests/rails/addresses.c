@@ -74,7 +74,7 @@ TEST(every_near_nic_gets_a_partner_and_no_far_one_does)
 TEST(a_grant_that_is_cut_short_or_contradicts_itself_is_malformed)
 {
     static const uint8_t cards[] = {1, 0, 0, 0, 7, 2, 0, 0, 0, 8, 9};
-    rails_grant good = {16, 32, 5, MW_READ_ONLY, {0x4, 0x5}, {cards, sizeof cards}};
+    rails_grant good = {16, 32, 5, MW_READ_ONLY, {0x4, 0x5}, {cards, sizeof cards}, 77};
     rails_writer out = {0};
     rails_put_grant(&out, &good);
     rails_grant read;
@@ -84,6 +84,7 @@ TEST(a_grant_that_is_cut_short_or_contradicts_itself_is_malformed)
         assert_int_equal(in.malformed, bytes < out.used);
     }
     assert_int_equal(rails_card_for(read.cards, read.reach.allowed, 2).at[1], 9);
+    assert_int_equal(read.device, 77);
 
     rails_grant bad[] = {good, good, good, good, good};
     bad[0].end = 16;

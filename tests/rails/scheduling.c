@@ -123,6 +123,43 @@ MODEL_TEST(a_write_succeeds_only_once_it_has_been_placed)
     assert_int_not_equal(memcmp(ours, theirs, 100), 0);
 }
 
+static void write_to_four_regions_at(const char *const locations[4])
+{
+    mw_entry entries[4];
+    for (size_t i = 0; i < 4; i++) {
+        entries[i] = (mw_entry){ours + i * MIB, (uintptr_t)theirs + i * MIB, 100};
+        assert_ok(mw_register_batch(
+            engines[1], &(mw_region){theirs + i * MIB, KIB, MW_READ_WRITE, locations[i]}, 1));
+    }
+    memset(ours, 0x77, 4 * MIB);
+    memset(theirs, 0, 4 * MIB);
+    forget_traffic();
+    assert_ok(mw_write(engines[0], peer, entries, 4));
+    for (size_t i = 0; i < 4; i++)
+        assert_true(all_bytes_are(theirs + i * MIB, 0x77, 100));
+}
+
+MODEL_TEST(writes_are_flushed_on_each_device_that_they_reach)
+{
+    static const struct {
+        const char *locations[4];
+        unsigned chains;
+    } cases[] = {{{"card:0", "card:1", "cpu:0", "card:0"}, 4},
+                 {{"card:1", "card:1", "cpu:0", "cpu:1"}, 2}};
+    model.nic_count = 1;
+    model.delays_writes = true;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        start(0, (mw_engine_options){.protocol = "model"});
+        start(1, (mw_engine_options){.protocol = "model"});
+        assert_ok(mw_register(engines[0], ours, BYTES, MW_LOCAL_ONLY));
+        assert_ok(open_engine(0, 1, &peer));
+        write_to_four_regions_at(cases[i].locations);
+        assert_int_equal(model.chains, cases[i].chains);
+        assert_ok(mw_engine_destroy(engines[0]));
+        assert_ok(mw_engine_destroy(engines[1]));
+    }
+}
+
 MODEL_TEST(a_rail_that_is_slow_to_come_up_holds_up_no_other_peer)
 {
     model.nic_count = 1;

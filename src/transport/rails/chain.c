@@ -119,6 +119,7 @@ rails_lack rails_chain_fill(rails_chain *chain, const rails_rail *rail, uint32_t
         MW_MIN(link->rails->slice_bytes, op == MW_READ ? port->max_read : port->max_write);
     bool flush = op == MW_WRITE && port->needs_flush;
     most -= flush;
+    uint32_t device = chain->remote->device;
 
     while (seek(chain) && chain->count < most) {
         rails_lack lack = find_windows(chain);
@@ -127,6 +128,8 @@ rails_lack rails_chain_fill(rails_chain *chain, const rails_rail *rail, uint32_t
         if (!(chain->local->reach.allowed & rails_bit(rail->ours)) ||
             !(chain->remote->reach.allowed & rails_bit(rail->theirs)))
             break; /* the rest takes another rail */
+        if (flush && chain->remote->device != device)
+            break; /* a read pushes ahead of it only the writes to its own device */
         mw_fabric_request request = {.local_key = chain->local->regions[rail->ours].key,
                                      .remote_key = rails_key_import(link, chain->remote, rail),
                                      .op = op,

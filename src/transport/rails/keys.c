@@ -26,6 +26,7 @@ rails_far_window *rails_far_window_create(const rails_link *link, const rails_gr
     window->range.serial = grant->serial;
     window->range.memory.access = grant->access;
     window->reach = grant->reach;
+    window->device = grant->device;
     if (grant->cards.left > 0)
         window->cards = (rails_reader){
             memcpy(window->keys + keys, grant->cards.at, grant->cards.left), grant->cards.left};

@@ -99,6 +99,7 @@ typedef struct rails_far_window {
     struct rails_far_window *next; /* once it is forgotten */
     rails_reach reach;
     rails_reader cards;
+    uint32_t device;
     uint64_t keys[]; /* 0 until imported */
 } rails_far_window;
 

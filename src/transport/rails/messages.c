@@ -1,5 +1,6 @@
 #include "transport/rails/messages.h"
 
+#include "base/buckets.h"
 #include "base/bytes.h"
 #include "base/common.h"
 
@@ -143,12 +144,20 @@ void rails_get_note(rails_reader *in, rails_note *note)
     require(in, note->card.left <= sizeof((mw_card *)NULL)->bytes);
 }
 
+uint32_t rails_device_at(const char *location, uint64_t serial)
+{
+    if (strncmp(location, "cpu", 3) == 0)
+        return 0;
+    return (uint32_t)(strchr(location, ':') ? mw_hash_text(location) : serial) | UINT32_C(1) << 31;
+}
+
 void rails_put_grant(rails_writer *out, const rails_grant *grant)
 {
     rails_put64(out, grant->start);
     rails_put64(out, grant->end);
     rails_put64(out, grant->serial);
     rails_put32(out, grant->access);
+    rails_put32(out, grant->device);
     rails_put32(out, grant->reach.near);
     rails_put32(out, grant->reach.allowed);
     rails_put_bytes(out, grant->cards.at, grant->cards.left);
@@ -160,6 +169,7 @@ void rails_get_grant(rails_reader *in, unsigned nic_count, rails_grant *grant)
     grant->end = rails_get64(in);
     grant->serial = rails_get64(in);
     grant->access = (mw_access)get_below(in, MW_READ_WRITE + 1);
+    grant->device = rails_get32(in);
     grant->reach.near = rails_get32(in);
     grant->reach.allowed = rails_get32(in);
     grant->cards = rails_get_bytes(in);

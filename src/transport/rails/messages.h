@@ -72,7 +72,11 @@ typedef struct rails_grant {
     mw_access access;
     rails_reach reach;  /* no NIC is allowed if the fabric cannot carry the memory */
     rails_reader cards; /* as bytes, one for each NIC that is allowed */
+    uint32_t device;    /* 0 for host memory; equal for ranges on one device */
 } rails_grant;
+
+/* The `device` of a range at a location. One whose location is "*" shares it with no other. */
+uint32_t rails_device_at(const char *location, uint64_t serial);
 
 void rails_put_grant(rails_writer *out, const rails_grant *grant);
 void rails_get_grant(rails_reader *in, unsigned nic_count, rails_grant *grant);

@@ -183,6 +183,7 @@ static bool add_buffer(rails_link *link, const rails_topology *topology, const j
     rails_grant grant = {(uint64_t)start, (uint64_t)start + (uint64_t)length, serial, MW_READ_WRITE,
                          rails_topology_reach(topology, text_of(buffer, "name"), "")};
     grant.reach.allowed = rails_first(topology->count);
+    grant.device = rails_device_at(text_of(buffer, "name"), serial);
     uint8_t cards[MW_MAX_NICS][4 + RDMA_KEY_BYTES];
     for (unsigned i = 0; i < topology->count; i++) {
         mw_store32(cards[i], RDMA_KEY_BYTES);

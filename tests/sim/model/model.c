@@ -38,6 +38,7 @@ typedef struct endpoint {
 typedef struct region {
     uint64_t start, end;
     bool for_probes; /* the scheduler's own, whose bytes many threads overwrite and none uses */
+    int device;      /* -1 for host memory */
 } region;
 
 /* ---- NICs and memory ------------------------------------------------------------------------ */
@@ -103,7 +104,7 @@ static mw_status add_region(mw_nic *nic, const mw_memory *memory, uint64_t start
     region *range = malloc(sizeof *range);
     if (!range)
         return mw_fail_no_memory("a region");
-    *range = (region){start, start + length, !memory->device};
+    *range = (region){start, start + length, !memory->device, memory->cpu_accessible ? -1 : memory->index};
     model.registered += length;
     *added = (mw_nic_region){range, (uintptr_t)range};
     memcpy(card->bytes, &added->key, card->size = sizeof added->key);
@@ -178,15 +179,25 @@ static void carry_out(const mw_fabric_request *request)
                mw_pointer(reads ? request->remote : request->local), request->length);
 }
 
+static int far_device(const mw_fabric_request *request)
+{
+    return ((const region *)mw_pointer(request->remote_key))->device;
+}
+
 static void move_bytes(endpoint *end, const mw_fabric_request *request)
 {
     if (model.delays_writes && request->op == MW_WRITE && end->unlanded_count < MW_MAX_CHAIN) {
         end->unlanded[end->unlanded_count++] = *request;
         return;
     }
-    for (unsigned i = 0; i < end->unlanded_count; i++)
-        carry_out(&end->unlanded[i]);
-    end->unlanded_count = 0;
+    unsigned kept = 0;
+    for (unsigned i = 0; i < end->unlanded_count; i++) {
+        if (far_device(&end->unlanded[i]) == far_device(request))
+            carry_out(&end->unlanded[i]);
+        else
+            end->unlanded[kept++] = end->unlanded[i];
+    }
+    end->unlanded_count = kept;
     carry_out(request);
 }
 
@@ -304,7 +315,16 @@ static mw_status open_transport(const mw_transport_host *host, mw_core *core, vo
 static const mw_transport_ops model_transport = {RAILS_OPS, .name = "model", .rank = 50,
                                                  .open = open_transport, .close = rails_close};
 
+static const char *identify_card(mw_memory *memory)
+{
+    memory->writable = true;
+    return memory->index < 0 ? "no card was named" : NULL;
+}
+
+static const mw_device_ops card = {
+    .size = sizeof card, .version = MW_DEVICE_VERSION, .name = "card", .identify = identify_card};
+
 extern const mw_transport_ops mw_transport_tcp;
 extern const mw_device_ops mw_device_host;
 const mw_transport_ops *const mw_builtin_transports[] = {&model_transport, &mw_transport_tcp, NULL};
-const mw_device_ops *const mw_builtin_devices[] = {&mw_device_host, NULL};
+const mw_device_ops *const mw_builtin_devices[] = {&mw_device_host, &card, NULL};

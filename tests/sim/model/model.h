@@ -1,5 +1,6 @@
 /* A fabric within one process, for testing and timing the scheduler alone. With it, a program's
- * transports are "model" and "tcp". All its engines have the same NICs, named nic0 and so on. */
+ * transports are "model" and "tcp". All its engines have the same NICs, named nic0 and so on.
+ * Memory that is registered as "card:N" passes for a device's. */
 #ifndef SIM_MODEL_MODEL_H
 #define SIM_MODEL_MODEL_H
 
@@ -22,7 +23,7 @@ typedef struct model_fabric {
     model_nic nics[MW_MAX_NICS];
     bool moves_no_bytes;
     bool isolated;      /* a NIC reaches only its namesake, which alone is in its subnet */
-    bool delays_writes; /* they complete at once, but land only when a read follows */
+    bool delays_writes; /* they complete at once, but land only when their device is read */
     uint64_t max_read, max_write, max_region, max_registered; /* 0: no limit */
 
     atomic_int joins_to_hold; /* each waits until this is negative */
