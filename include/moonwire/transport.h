@@ -158,6 +158,8 @@ typedef struct mw_transport_host {
     /* While a slice is set aside, `take` passes over the rest of its transfer, and so reaches those
      * behind it. That must end before the slice comes back. */
     void (*set_aside)(mw_route *route, mw_slice *slice, bool aside);
+    /* Whether the engine's transports were asked for by name. */
+    bool (*is_demanded)(const mw_core *core);
 } mw_transport_host;
 
 typedef struct mw_transport_ops {

@@ -26,6 +26,11 @@ static bool is_closing(const mw_core *core)
     return atomic_load(&core->closing);
 }
 
+static bool is_demanded(const mw_core *core)
+{
+    return core->one_transport;
+}
+
 static void explain(const char *message)
 {
     mw_set_error("%s", message);
@@ -78,6 +83,7 @@ const mw_transport_host mw_host = {
     .is_on_device = mw_core_is_on_device,
     .stage = mw_core_stage,
     .set_aside = mw_route_set_aside,
+    .is_demanded = is_demanded,
 };
 
 #define OPTION(ops, member) ((ops)->size > offsetof(mw_transport_ops, member) ? (ops)->member : 0)

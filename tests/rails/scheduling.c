@@ -98,7 +98,7 @@ MODEL_TEST(a_registration_that_fails_is_rolled_back_and_explained)
 {
     model.max_region = MIB;
     model.max_registered = 10 * MIB;
-    start(0, (mw_engine_options){0});
+    start(0, (mw_engine_options){.protocol = "model"});
     uint64_t before = model.registered;
     assert_status(mw_register(engines[0], ours, BYTES, MW_READ_WRITE), MW_ERR_LIMIT);
     char range[80];
@@ -106,6 +106,47 @@ MODEL_TEST(a_registration_that_fails_is_rolled_back_and_explained)
     assert_error_mentions(range);
     assert_error_mentions("NIC nic1");
     assert_error_mentions("limit is reached");
+    assert_int_equal(model.registered, before);
+}
+
+MODEL_TEST(memory_that_a_nic_refuses_goes_over_tcp_at_either_end)
+{
+    static uint8_t small[2][KIB];
+    model.max_region = MIB;
+    model.max_registered = 10 * MIB;
+    connect_with("auto", NULL);
+    assert_non_null(strstr(warnings, "model will not carry a region, because NIC nic1"));
+    assert_true(model.registered < 2 * MIB); /* the pages for probes */
+    for (size_t i = 0; i < 2; i++)
+        assert_ok(mw_register(engines[i], small[i], KIB, MW_READ_WRITE));
+
+    const struct {
+        uint8_t *local, *remote;
+        bool by_nic;
+    } cases[] = {{ours, small[1], false}, {small[0], theirs, false}, {small[0], small[1], true}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        forget_traffic();
+        memset(cases[i].local, (int)i + 1, KIB);
+        mw_entry entry = {cases[i].local, (uintptr_t)cases[i].remote, KIB};
+        assert_ok(mw_write(engines[0], peer, &entry, 1));
+        assert_true(all_bytes_are(cases[i].remote, i + 1, KIB));
+        uint64_t bytes = 0;
+        for (unsigned nic = 0; nic < model.nic_count; nic++)
+            bytes += model.nics[nic].bytes;
+        assert_int_equal(bytes > 0, cases[i].by_nic);
+    }
+    move_and_check(MW_READ, BYTES);
+    assert_ok(mw_unregister(engines[1], theirs, 0, PATIENCE_MS));
+    assert_status(try_moving(MW_WRITE, KIB), MW_ERR_REMOTE_RANGE);
+}
+
+MODEL_TEST(device_memory_that_a_nic_refuses_is_registered_though_the_fabric_was_demanded)
+{
+    model.max_registered = 10 * MIB;
+    start(0, (mw_engine_options){.protocol = "model"});
+    uint64_t before = model.registered;
+    assert_ok(mw_register_batch(engines[0], &(mw_region){ours, BYTES, MW_READ_WRITE, "card:0"}, 1));
+    assert_non_null(strstr(warnings, "NIC nic0 cannot take the card memory"));
     assert_int_equal(model.registered, before);
 }
 

@@ -67,6 +67,7 @@ struct rails_transport {
     mw_striped_lock windows_lock;
     mw_region_tree windows;
     _Atomic uint64_t last_serial;
+    _Atomic uint64_t refusals; /* of memory that was registered without NICs */
 
     pthread_mutex_t members_lock;
     mw_list links, visitors;

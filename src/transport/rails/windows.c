@@ -10,7 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { REMOVAL_ATTEMPTS = 3 };
+enum { REMOVAL_ATTEMPTS = 3, MOST_REFUSAL_WARNINGS = 8 };
 
 rails_grant rails_grant_of(const rails_window *window)
 {
@@ -128,10 +128,9 @@ static uint64_t largest_piece(const rails_transport *rails, rails_set nics)
     return bytes;
 }
 
-static mw_status add_pieces(rails_transport *rails, const mw_memory *memory, rails_window **first)
+static mw_status add_pieces(rails_transport *rails, const mw_memory *memory, rails_reach reach,
+                            const char location[MW_LABEL_SIZE], rails_window **first)
 {
-    char location[MW_LABEL_SIZE];
-    rails_reach reach = reach_of(rails, memory, location);
     uint64_t piece = largest_piece(rails, reach.allowed);
     uint64_t start = (uintptr_t)memory->address;
     uint64_t end = start + memory->length;
@@ -152,11 +151,19 @@ static mw_status add_pieces(rails_transport *rails, const mw_memory *memory, rai
     return status;
 }
 
+/* Whether memory that a NIC has refused is registered all the same, to go another way. */
+static bool may_go_without_nics(const rails_transport *rails, const mw_memory *memory)
+{
+    return memory->device && (!memory->cpu_accessible || !rails->host->is_demanded(rails->core));
+}
+
 mw_status rails_add_memory(void *transport, const mw_memory *memory, void **key)
 {
     rails_transport *rails = transport;
+    char location[MW_LABEL_SIZE];
     rails_window *first = NULL;
-    mw_status status = add_pieces(rails, memory, &first);
+    mw_status status =
+        add_pieces(rails, memory, reach_of(rails, memory, location), location, &first);
     if (status == MW_OK) {
         *key = first;
         return MW_OK;
@@ -164,7 +171,15 @@ mw_status rails_add_memory(void *transport, const mw_memory *memory, void **key)
     char cause[512];
     mw_copy_text(cause, sizeof cause, mw_last_error());
     rails_remove_memory(rails, first);
-    return mw_fail(status, "%s", cause);
+    if (status == MW_ERR_NO_MEMORY || !may_go_without_nics(rails, memory))
+        return mw_fail(status, "%s", cause);
+
+    mw_log_level level = rails->refusals++ < MOST_REFUSAL_WARNINGS ? MW_LOG_WARNING : MW_LOG_INFO;
+    rails_log(rails, level, "%s will not carry a region, because %s", rails->name, cause);
+    /* It is one piece, which tells both ends' schedulers to decline the memory. */
+    status = add_pieces(rails, memory, (rails_reach){0}, location, &first);
+    *key = first;
+    return status;
 }
 
 void rails_open_memory(void *key)
