@@ -1,4 +1,4 @@
-/* A few threads for jobs that block, such as name look-ups. They start when first needed. */
+/* Threads for jobs that block, such as name look-ups. One starts when all the others are busy. */
 #ifndef MW_BASE_WORKERS_H
 #define MW_BASE_WORKERS_H
 
@@ -8,7 +8,7 @@
 
 #include <pthread.h>
 
-enum { MW_MAX_WORKERS = 4 };
+enum { MW_MAX_WORKERS = 32 };
 
 typedef struct mw_workers {
     pthread_mutex_t lock;

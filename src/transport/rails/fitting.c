@@ -15,8 +15,8 @@ void rails_fit(rails_fitting *fitting)
 {
     rails_transport *rails = fitting->rails;
     mw_status status = MW_OK;
-    if (rails->host->is_closing(rails->core))
-        status = mw_fail(MW_ERR_CANCELLED, "the engine is being destroyed");
+    if (fitting->unwanted || rails->host->is_closing(rails->core))
+        status = mw_fail(MW_ERR_CANCELLED, "the rail is no longer wanted");
     if (status == MW_OK && !fitting->endpoint)
         status = rails->fabric->create(rails->nics[fitting->nic].port, &fitting->config,
                                        &fitting->endpoint, &fitting->ours);
@@ -29,23 +29,37 @@ void rails_fit(rails_fitting *fitting)
     }
 }
 
-static void fit_and_report(void *argument)
+static void fit_and_report(void *first)
 {
-    rails_fitting *fitting = argument;
-    rails_fit(fitting);
-    fitting->done(fitting);
-    drop_endpoint(fitting->rails->fabric, fitting);
-    free(fitting);
+    for (rails_fitting *fitting = first, *next = NULL; fitting; fitting = next) {
+        rails_fit(fitting);
+        next = fitting->done(fitting);
+        drop_endpoint(fitting->rails->fabric, fitting);
+        free(fitting);
+    }
 }
 
-mw_status rails_fit_later(const rails_fitting *order)
+rails_fitting *rails_crew_next(rails_crew *crew)
+{
+    mw_list *node = mw_list_pop(&crew->waiting);
+    crew->working -= !node;
+    return node ? mw_container_of(node, rails_fitting, node) : NULL;
+}
+
+mw_status rails_fit_later(rails_crew *crew, const rails_fitting *order)
 {
     rails_fitting *fitting = malloc(sizeof *fitting);
     if (!fitting)
         return mw_fail_no_memory("a rail");
     *fitting = *order;
+    if (crew->working == RAILS_CREW_SIZE) {
+        mw_list_append(&crew->waiting, &fitting->node);
+        return MW_OK;
+    }
     mw_status status = order->rails->host->offload(order->rails->core, fit_and_report, fitting);
-    if (status != MW_OK)
+    if (status == MW_OK)
+        crew->working++;
+    else
         free(fitting);
     return status;
 }

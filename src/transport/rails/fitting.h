@@ -1,11 +1,13 @@
-/* Making and joining endpoints, on a helper thread: a NIC's firmware takes milliseconds over it,
- * and the search for a neighbour that is not there takes seconds. */
+/* Making, joining and destroying endpoints, on a helper thread: a NIC's firmware takes milliseconds
+ * over it, and the search for a neighbour that is not there takes seconds. */
 #ifndef MW_RAILS_FITTING_H
 #define MW_RAILS_FITTING_H
 
 #include "transport/rails/rails.h"
 
 typedef struct rails_fitting {
+    mw_list node;
+    bool unwanted; /* then all that happens is that the endpoint is destroyed */
     rails_transport *rails;
     unsigned nic;
     mw_endpoint_config config;
@@ -17,14 +19,33 @@ typedef struct rails_fitting {
 
     void *owner;
     rails_note note;
-    void (*done)(struct rails_fitting *fitting);
+    /* Gives rails_crew_next(), for this thread to go on with. */
+    struct rails_fitting *(*done)(struct rails_fitting *fitting);
 } rails_fitting;
+
+enum { RAILS_CREW_SIZE = 4 };
+
+/* One peer's share of the helper threads, so that a slow one cannot take them all. It is under its
+ * owner's lock. */
+typedef struct rails_crew {
+    unsigned working;
+    mw_list waiting;
+} rails_crew;
+
+static inline void rails_crew_init(rails_crew *crew)
+{
+    crew->working = 0;
+    mw_list_init(&crew->waiting);
+}
+
+/* Counts a fitting as done, and gives the one that takes its place, if any. */
+rails_fitting *rails_crew_next(rails_crew *crew);
 
 /* On this thread, and without `done`. */
 void rails_fit(rails_fitting *fitting);
 
 /* Copies the order. After a failure, `done` will not be called and the endpoint is the caller's. */
-mw_status rails_fit_later(const rails_fitting *order);
+mw_status rails_fit_later(rails_crew *crew, const rails_fitting *order);
 
 static inline void rails_copy_card(mw_card *card, rails_reader from)
 {

@@ -3,6 +3,7 @@
 #define MW_RAILS_LINK_H
 
 #include "transport/lanes.h"
+#include "transport/rails/fitting.h"
 #include "transport/rails/line.h"
 #include "transport/rails/pairing.h"
 #include "transport/rails/rails.h"
@@ -126,7 +127,7 @@ struct rails_link {
     _Atomic int64_t unanswered_since; /* the oldest question that a job waits on */
     int64_t last_use;                 /* under `members_lock`, for trimming */
 
-    unsigned fittings;
+    rails_crew fitters;
     pthread_cond_t fitted;
     const rails_dialect *dialect;
     void *dialect_state;

@@ -3,7 +3,6 @@
  * A broken rail's jobs go again only after both of its ends have been destroyed. Ours first, so
  * that the NIC has let go of their buffers; then the peer's, so that no late packet lands. */
 #include "base/error.h"
-#include "transport/rails/fitting.h"
 #include "transport/rails/link.h"
 
 #include <stdio.h>
@@ -188,16 +187,25 @@ static void take_fitting(rails_link *link, rails_rail *rail, rails_fitting *fitt
     link->dialect->offer(link, rail, &fitting->ours);
 }
 
-static void on_fitted(rails_fitting *fitting)
+static rails_rail *rail_awaiting(const rails_link *link, const rails_fitting *fitting)
+{
+    rails_rail *rail = rails_rail_named(link, &fitting->note);
+    return rail && (rail->state == RAIL_CREATING || rail->state == RAIL_JOINING) ? rail : NULL;
+}
+
+static rails_fitting *on_fitted(rails_fitting *fitting)
 {
     rails_link *link = fitting->owner;
     rails_link_enter(link);
-    rails_rail *rail = rails_rail_named(link, &fitting->note);
-    if (rail && (rail->state == RAIL_CREATING || rail->state == RAIL_JOINING))
+    rails_fitting *next = rails_crew_next(&link->fitters);
+    rails_rail *rail = rail_awaiting(link, fitting);
+    if (rail)
         take_fitting(link, rail, fitting);
-    link->fittings--;
+    if (next)
+        next->unwanted = !rail_awaiting(link, next);
     pthread_cond_signal(&link->fitted);
     rails_link_leave(link);
+    return next;
 }
 
 static void start_fitting(rails_link *link, rails_rail *rail, rail_state state, rails_reader card)
@@ -213,12 +221,11 @@ static void start_fitting(rails_link *link, rails_rail *rail, rail_state state, 
                            .done = on_fitted};
     rails_copy_card(&order.theirs, card);
     set_state(link, rail, state);
-    if (rails_fit_later(&order) != MW_OK) {
+    if (rails_fit_later(&link->fitters, &order) != MW_OK) {
         rails_rail_break(link, rail, MW_FABRIC_BROKEN, mw_last_error());
         return;
     }
     rail->endpoint = NULL;
-    link->fittings++;
 }
 
 void rails_rail_accepted(rails_link *link, rails_rail *rail, rails_reader card)

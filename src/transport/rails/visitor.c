@@ -25,6 +25,7 @@ typedef struct visitor {
     mw_visit *visit; /* valid while the line is open */
     rails_line line;
     mw_list berths;
+    rails_crew fitters;
     bool has_keys;
     /* News waits here while the line is full, and so takes no more room however much there is. */
     bool nics_changed;
@@ -160,23 +161,32 @@ static void refuse(visitor *guest, rails_note note, mw_status status, const char
     rails_line_send_note(&guest->line, RAILS_CONNECTED, &note);
 }
 
-static void on_fitted(rails_fitting *fitting)
+static berth *berth_awaiting(visitor *guest, const rails_fitting *fitting)
+{
+    berth *place = find_berth(guest, &fitting->note);
+    return place && place->note.serial == fitting->note.serial && !place->endpoint ? place : NULL;
+}
+
+static rails_fitting *on_fitted(rails_fitting *fitting)
 {
     visitor *guest = fitting->owner;
     rails_note note = fitting->note;
     pthread_mutex_lock(&guest->lock);
-    berth *place = find_berth(guest, &note);
-    bool awaited = place && place->note.serial == note.serial && !place->endpoint;
-    if (awaited && fitting->status != MW_OK) {
+    berth *place = berth_awaiting(guest, fitting);
+    if (place && fitting->status != MW_OK) {
         refuse(guest, note, fitting->status, fitting->cause);
-    } else if (awaited) {
+    } else if (place) {
         place->endpoint = fitting->endpoint;
         fitting->endpoint = NULL;
         note.card = (rails_reader){fitting->ours.bytes, fitting->ours.size};
         rails_line_send_note(&guest->line, RAILS_CONNECTED, &note);
     }
+    rails_fitting *next = rails_crew_next(&guest->fitters);
+    if (next)
+        next->unwanted = !berth_awaiting(guest, next);
     pthread_mutex_unlock(&guest->lock);
     release(guest);
+    return next;
 }
 
 static mw_status start_fitting(visitor *guest, const rails_note *note)
@@ -197,7 +207,7 @@ static mw_status start_fitting(visitor *guest, const rails_note *note)
                            .note = *note,
                            .done = on_fitted};
     rails_copy_card(&order.theirs, note->card);
-    mw_status status = rails_fit_later(&order);
+    mw_status status = rails_fit_later(&guest->fitters, &order);
     guest->references += status == MW_OK; /* in time, since `on_fitted` needs the lock first */
     return status;
 }
@@ -331,6 +341,7 @@ mw_status rails_accept(void *transport, mw_visit *visit, void **served, uint32_t
     mw_task_init(&guest->task, on_task);
     mw_task_init(&guest->release, on_release);
     mw_list_init(&guest->berths);
+    rails_crew_init(&guest->fitters);
     *served = guest;
     pthread_mutex_lock(&rails->members_lock);
     mw_list_append(&rails->visitors, &guest->node);

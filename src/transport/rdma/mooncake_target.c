@@ -1,6 +1,7 @@
 /* Serving Mooncake's nodes: our descriptor, and the rails that they ask for. */
 #include "base/error.h"
 #include "base/json.h"
+#include "base/workers.h"
 #include "transport/rails/fitting.h"
 #include "transport/rails/pairing.h"
 #include "transport/rdma/mooncake.h"
@@ -142,27 +143,45 @@ char *rdma_mooncake_descriptor(void *transport)
 
 /* ---- Handshakes -----------------------------------------------------------------------------
  * Mooncake never says that it is done with a rail, so one stays until a new one between the same
- * NICs replaces it, or it is the oldest of too many. */
+ * NICs replaces it, or it is the oldest of too many. The lock is never held over the NIC's work. */
+
+/* Each keeps a helper thread, and a slow node must leave some for the others. */
+enum { MOST_FITTINGS_FOR_A_NODE = MW_MAX_WORKERS / 2 };
 
 typedef struct berth {
     mw_list node;
     rdma_handshake request;
     rdma_card ours;
-    void *endpoint;
+    void *endpoint; /* NULL while it is being made, and the berth is then its maker's to free */
+    bool replaced;  /* meanwhile */
 } berth;
 
-static void vacate(rails_transport *rails, berth *place)
+static berth *berth_at(mw_list *node)
 {
-    rails->fabric->destroy(place->endpoint);
-    rails->mooncake.count--;
-    mw_list_remove(&place->node);
-    free(place);
+    return mw_container_of(node, berth, node);
+}
+
+static void evict(rails_transport *rails, berth *place, mw_list *evicted)
+{
+    place->replaced = true;
+    if (place->endpoint) {
+        mw_list_move(evicted, &place->node);
+        rails->mooncake.count--;
+    }
+}
+
+static void demolish(const rails_transport *rails, mw_list *berths)
+{
+    mw_list_for_each (node, berths) {
+        rails->fabric->destroy(berth_at(node)->endpoint);
+        free(berth_at(node));
+    }
+    mw_list_init(berths);
 }
 
 void rdma_mooncake_close(rails_transport *rails)
 {
-    mw_list_for_each (node, &rails->mooncake.rails)
-        vacate(rails, mw_container_of(node, berth, node));
+    demolish(rails, &rails->mooncake.rails);
 }
 
 static mw_status choose_address(rails_transport *rails, const rdma_handshake *request,
@@ -186,7 +205,59 @@ static mw_status choose_address(rails_transport *rails, const rdma_handshake *re
     return MW_OK;
 }
 
-static mw_status make_berth(rails_transport *rails, const rdma_handshake *request, berth **made)
+static bool from_one_node(const rdma_handshake *a, const rdma_handshake *b)
+{
+    return strncmp(a->sender, b->sender, strcspn(a->sender, "@") + 1) == 0;
+}
+
+/* MW_OK: it is a repeat, and `ours` has the answer. MW_PENDING: the berth is listed, to be made. */
+static mw_status reserve(rails_transport *rails, berth *wanted, mw_list *evicted)
+{
+    const rdma_handshake *request = &wanted->request;
+    berth *old = NULL;
+    unsigned fittings = 0;
+    mw_list_for_each (node, &rails->mooncake.rails) {
+        berth *place = berth_at(node);
+        fittings += !place->endpoint && from_one_node(&place->request, request);
+        if (!place->replaced && strcmp(place->request.sender, request->sender) == 0 &&
+            strcmp(place->request.receiver, request->receiver) == 0)
+            old = place;
+    }
+    if (old && old->endpoint &&
+        memcmp(&old->request.card, &request->card, sizeof request->card) == 0) {
+        wanted->ours = old->ours;
+        return MW_OK;
+    }
+    if (fittings >= MOST_FITTINGS_FOR_A_NODE)
+        return mw_fail(MW_ERR_LIMIT, "your node is making too many rails at once");
+    if (old)
+        evict(rails, old, evicted);
+    mw_list_append(&rails->mooncake.rails, &wanted->node);
+    return MW_PENDING;
+}
+
+static mw_status occupy(rails_transport *rails, berth *place, rails_fitting *fitting,
+                        mw_list *evicted)
+{
+    mw_list_remove(&place->node);
+    if (fitting->status != MW_OK)
+        return mw_fail(fitting->status, "%s", fitting->cause);
+    if (place->replaced)
+        return mw_fail(MW_ERR_CANCELLED, "a later handshake has replaced this one");
+    mw_list_for_each (node, &rails->mooncake.rails) {
+        if (rails->mooncake.count >= rails->most_rails && berth_at(node)->endpoint)
+            evict(rails, berth_at(node), evicted);
+    }
+    place->endpoint = fitting->endpoint;
+    fitting->endpoint = NULL;
+    rdma_card_decode(&fitting->ours, &place->ours);
+    mw_list_append(&rails->mooncake.rails, &place->node);
+    rails->mooncake.count++;
+    return MW_OK;
+}
+
+static mw_status find_or_make_berth(rails_transport *rails, const rdma_handshake *request,
+                                    rdma_card *ours)
 {
     if (!request->has_address || request->card.queue_count == 0)
         return mw_fail(MW_ERR_UNSUPPORTED, "Moonwire needs Mooncake 0.3.11 or later for RDMA");
@@ -195,57 +266,44 @@ static mw_status make_berth(rails_transport *rails, const rdma_handshake *reques
     mw_status status = choose_address(rails, request, &fitting);
     if (status != MW_OK)
         return status;
+    rdma_card_encode(&request->card, &fitting.theirs);
     berth *place = calloc(1, sizeof *place);
     if (!place)
         return mw_fail_no_memory("a rail");
-    rdma_card_encode(&request->card, &fitting.theirs);
-    rails_fit(&fitting);
-    if (fitting.status != MW_OK) {
-        free(place);
-        return mw_fail(fitting.status, "%s", fitting.cause);
-    }
     place->request = *request;
-    place->endpoint = fitting.endpoint;
-    rdma_card_decode(&fitting.ours, &place->ours);
-    if (rails->mooncake.count >= rails->most_rails)
-        vacate(rails, mw_container_of(rails->mooncake.rails.next, berth, node));
-    mw_list_append(&rails->mooncake.rails, &place->node);
-    rails->mooncake.count++;
-    *made = place;
-    return MW_OK;
-}
+    mw_list evicted;
+    mw_list_init(&evicted);
 
-static mw_status find_or_make_berth(rails_transport *rails, const rdma_handshake *request,
-                                    berth **found)
-{
-    mw_list_for_each (node, &rails->mooncake.rails) {
-        berth *place = *found = mw_container_of(node, berth, node);
-        if (strcmp(place->request.sender, request->sender) != 0 ||
-            strcmp(place->request.receiver, request->receiver) != 0)
-            continue;
-        if (memcmp(&place->request.card, &request->card, sizeof request->card) == 0)
-            return MW_OK;
-        vacate(rails, place);
+    pthread_mutex_lock(&rails->mooncake.lock);
+    status = reserve(rails, place, &evicted);
+    if (status == MW_PENDING) {
+        pthread_mutex_unlock(&rails->mooncake.lock);
+        demolish(rails, &evicted);
+        rails_fit(&fitting);
+        pthread_mutex_lock(&rails->mooncake.lock);
+        status = occupy(rails, place, &fitting, &evicted);
     }
-    return make_berth(rails, request, found);
+    *ours = place->ours;
+    if (!place->endpoint)
+        free(place);
+    pthread_mutex_unlock(&rails->mooncake.lock);
+
+    demolish(rails, &evicted);
+    if (fitting.endpoint)
+        rails->fabric->destroy(fitting.endpoint);
+    return status;
 }
 
 char *rdma_mooncake_answer(void *transport, const char *json, size_t bytes)
 {
-    rails_transport *rails = transport;
     rdma_handshake request;
     rdma_handshake reply = {0};
-    berth *place = NULL;
-    pthread_mutex_lock(&rails->mooncake.lock);
     mw_status status =
         rdma_handshake_decode(json, bytes, &request)
-            ? find_or_make_berth(rails, &request, &place)
+            ? find_or_make_berth(transport, &request, &reply.card)
             : mw_fail(MW_ERR_LIMIT, "a rail has at most %d queue pairs", MW_MAX_QUEUES);
-    if (status == MW_OK)
-        reply.card = place->ours;
-    else
+    if (status != MW_OK)
         mw_copy_text(reply.refusal, sizeof reply.refusal, mw_last_error());
-    pthread_mutex_unlock(&rails->mooncake.lock);
     memcpy(reply.sender, request.receiver, sizeof reply.sender);
     memcpy(reply.receiver, request.sender, sizeof reply.receiver);
     return rdma_handshake_encode(&reply);

@@ -147,10 +147,12 @@ static mw_status join(void *handle, const mw_card *theirs)
     end->far_nic = theirs->bytes[0];
     model.between[end->nic->index][end->far_nic] += end->owner != NULL;
     int holds = model.joins_to_hold;
-    if (holds > 0 && atomic_compare_exchange_strong(&model.joins_to_hold, &holds, holds - 1)) {
-        while (model.joins_to_hold >= 0)
-            usleep(1000);
-    }
+    if ((end->owner != NULL) != model.holds_initiators)
+        return MW_OK;
+    while (holds > 0 && !atomic_compare_exchange_weak(&model.joins_to_hold, &holds, holds - 1))
+        ;
+    while (holds > 0 && model.joins_to_hold >= 0)
+        usleep(1000);
     return MW_OK;
 }
 
@@ -309,7 +311,10 @@ static mw_status open_transport(const mw_transport_host *host, mw_core *core, vo
         .poll = poll_endpoint,
         .arm = arm,
     };
-    return rails_open("model", &fabric, host, core, transport);
+    mw_status status = rails_open("model", &fabric, host, core, transport);
+    if (status == MW_OK)
+        model.newest_transport = *transport;
+    return status;
 }
 
 static const mw_transport_ops model_transport = {RAILS_OPS, .name = "model", .rank = 50,

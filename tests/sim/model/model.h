@@ -26,7 +26,10 @@ typedef struct model_fabric {
     bool delays_writes; /* they complete at once, but land only when their device is read */
     uint64_t max_read, max_write, max_region, max_registered; /* 0: no limit */
 
-    atomic_int joins_to_hold; /* each waits until this is negative */
+    void *newest_transport;
+
+    atomic_int joins_to_hold;     /* each waits until this is negative */
+    atomic_bool holds_initiators; /* or else targets */
     _Atomic uint64_t registered, endpoints;
     _Atomic uint64_t requests, signals, chains;
     _Atomic uint64_t longest_read, longest_write;

@@ -1,0 +1,129 @@
+/* Slow work on endpoints, and whom it may hold up. */
+#include "rails/engines.h"
+
+#include "base/workers.h"
+#include "transport/rails/fitting.h"
+#include "transport/rdma/mooncake.h"
+
+enum { MANY = 1000 };
+
+static void meet_a_slow_peer_and_then_a_quick_one(bool we_initiate)
+{
+    model.nic_count = MW_MAX_NICS;
+    model.holds_initiators = we_initiate;
+    start(0, (mw_engine_options){.settings = SETTINGS("connect_timeout=60")});
+    start(1, (mw_engine_options){0});
+    start(2, (mw_engine_options){.settings = SETTINGS("connect_timeout=60")});
+    size_t from = we_initiate ? 0 : 2;
+    size_t to = 2 - from;
+    mw_peer slow = 0;
+    mw_peer_info info = MW_PEER_INFO;
+    assert_ok(open_engine(from, to, &slow));
+    assert_eventually(model.chains == MW_MAX_NICS); /* their probes */
+    assert_ok(mw_peer_query(engines[from], slow, &info));
+    assert_ok(mw_disconnect(engines[from], info.name, PATIENCE_MS));
+
+    model.joins_to_hold = MANY;
+    mw_transfer waiting = 0;
+    assert_ok(mw_submit(engines[from], &MW_REQUEST(.peer = slow, .notification = ""), &waiting));
+    assert_eventually(model.joins_to_hold <= MANY - RAILS_CREW_SIZE);
+    sleep_ms(100);
+    assert_int_equal(atomic_exchange(&model.joins_to_hold, 0), MANY - RAILS_CREW_SIZE);
+    register_and_open(NULL, NULL);
+    move_and_check(MW_WRITE, MIB);
+    assert_true(is_over("model"));
+
+    model.joins_to_hold = -1;
+    assert_ok(mw_transfer_wait(engines[from], waiting, PATIENCE_MS));
+}
+
+MODEL_TEST(a_target_that_is_slow_to_join_gets_only_its_share_of_the_threads)
+{
+    meet_a_slow_peer_and_then_a_quick_one(true);
+}
+
+MODEL_TEST(an_initiator_that_is_slow_to_join_gets_only_its_share_of_the_threads)
+{
+    meet_a_slow_peer_and_then_a_quick_one(false);
+}
+
+/* ---- Mooncake's handshakes ------------------------------------------------------------------ */
+
+typedef struct greeting {
+    pthread_t thread;
+    rdma_handshake request, reply;
+} greeting;
+
+static void *greet(void *argument)
+{
+    greeting *call = argument;
+    char *request = rdma_handshake_encode(&call->request);
+    char *reply = rdma_mooncake_answer(model.newest_transport, request, strlen(request));
+    rdma_handshake_decode(reply, strlen(reply), &call->reply);
+    free(request);
+    free(reply);
+    return NULL;
+}
+
+static greeting greeting_from(const char *node, unsigned nic, uint32_t queue)
+{
+    greeting call = {.request = {.receiver = "us@nic0",
+                                 .card = {.lid = 1, .queue_count = 1, .queues = {{queue}}}}};
+    snprintf(call.request.sender, sizeof call.request.sender, "%s@mlx5_%u", node, nic);
+    return call;
+}
+
+static const char *refusal_of(const char *node, unsigned nic, uint32_t queue)
+{
+    static greeting call;
+    call = greeting_from(node, nic, queue);
+    greet(&call);
+    return call.reply.refusal;
+}
+
+static void greet_slowly(greeting *call, const char *node, unsigned nic)
+{
+    *call = greeting_from(node, nic, 1);
+    model.joins_to_hold = 1;
+    assert_int_equal(pthread_create(&call->thread, NULL, greet, call), 0);
+    assert_eventually(model.joins_to_hold == 0);
+}
+
+MODEL_TEST(a_mooncake_node_that_is_slow_to_join_holds_up_no_other)
+{
+    static greeting slow[MW_MAX_WORKERS / 2];
+    start(0, (mw_engine_options){0});
+    for (unsigned i = 0; i < COUNT_OF(slow); i++)
+        greet_slowly(&slow[i], "slow", i);
+    assert_non_null(strstr(refusal_of("slow", 99, 1), "too many rails at once"));
+    assert_string_equal(refusal_of("slower", 0, 1), "");
+    model.joins_to_hold = -1;
+    for (unsigned i = 0; i < COUNT_OF(slow); i++) {
+        pthread_join(slow[i].thread, NULL);
+        assert_string_equal(slow[i].reply.refusal, "");
+    }
+    assert_int_equal(model.endpoints, COUNT_OF(slow) + 1);
+    rdma_mooncake_close(model.newest_transport);
+}
+
+MODEL_TEST(a_mooncake_nodes_latest_handshake_wins_and_its_oldest_rail_goes)
+{
+    static greeting early;
+    start(0, (mw_engine_options){.settings = SETTINGS("max_rails=2")});
+    greet_slowly(&early, "node", 0);
+    assert_string_equal(refusal_of("node", 0, 2), "");
+    model.joins_to_hold = -1;
+    pthread_join(early.thread, NULL);
+    assert_non_null(strstr(early.reply.refusal, "replaced"));
+    assert_int_equal(model.endpoints, 1);
+
+    for (uint32_t queue = 2; queue <= 3; queue++) { /* a repeat, and then a new rail */
+        assert_string_equal(refusal_of("node", 0, queue), "");
+        assert_int_equal(model.endpoints, 1);
+    }
+    for (unsigned nic = 1; nic < 4; nic++) {
+        assert_string_equal(refusal_of("node", nic, 1), "");
+        assert_int_equal(model.endpoints, 2);
+    }
+    rdma_mooncake_close(model.newest_transport);
+}
