@@ -64,7 +64,8 @@ static void judge_survivor(mw_batch *batch, int64_t now)
     const mw_peer_state *peer = batch->peer;
     const mw_settings *settings = &peer->core->settings;
     const mw_fault *fault = &peer->fault;
-    bool interrupted = !mw_list_empty(&batch->returned);
+    /* Slices that the hardware has yet to let go of come back later. */
+    bool interrupted = !mw_list_empty(&batch->returned) || !mw_list_empty(&batch->flying);
     /* One that only waited its turn on a working link is not to blame. */
     batch->reconnects +=
         fault->recovery == MW_RECOVER_LIMITED && (interrupted || !peer->progressed);

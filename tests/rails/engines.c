@@ -24,6 +24,7 @@ int set_up(void **state)
 int tear_down(void **state)
 {
     model.joins_to_hold = -1;
+    model.holds_drains = false;
     for (size_t i = 0; i < COUNT_OF(engines); i++)
         mw_engine_destroy(engines[i]);
     mw_set_log_sink(NULL, NULL);

@@ -47,6 +47,56 @@ MODEL_TEST(an_initiator_that_is_slow_to_join_gets_only_its_share_of_the_threads)
     meet_a_slow_peer_and_then_a_quick_one(false);
 }
 
+/* ---- Draining ------------------------------------------------------------------------------- */
+
+static mw_transfer start_writing_into_silence(int64_t limit_ms)
+{
+    static mw_entry entry;
+    entry = (mw_entry){ours, (uintptr_t)theirs, BYTES};
+    memset(ours, 0x3c, BYTES);
+    model.holds_drains = model.nics[0].mute = true;
+    uint64_t lost = model.chains_lost;
+    mw_transfer transfer = 0;
+    mw_request request =
+        MW_REQUEST(.peer = peer, .op = MW_WRITE, .entries = &entry, .entry_count = 1, .time_limit_ms = limit_ms);
+    assert_ok(mw_submit(engines[0], &request, &transfer));
+    assert_eventually(model.chains_lost > lost);
+    return transfer;
+}
+
+MODEL_TEST(a_reset_that_is_slow_to_drain_holds_up_only_the_transfers_on_its_rails)
+{
+    model.nic_count = 1;
+    connect_with("model", SETTINGS("rail_timeout=600", "rail_threads=1"));
+    mw_transfer late = start_writing_into_silence(500);
+    assert_eventually(model.drains_held == 1);
+    model.nics[0].mute = false;
+
+    mw_peer other = 0;
+    start(2, (mw_engine_options){0});
+    assert_ok(open_engine(0, 2, &other));
+    assert_ok(mw_write(engines[0], peer, &(mw_entry){ours, (uintptr_t)theirs, KIB}, 1));
+    assert_status(mw_transfer_test(engines[0], late), MW_PENDING); /* the NIC has its buffer */
+    model.holds_drains = false;
+    assert_status(mw_transfer_wait(engines[0], late, PATIENCE_MS), MW_ERR_TIMEOUT);
+}
+
+MODEL_TEST(a_rail_that_is_slow_to_drain_keeps_its_own_work_but_holds_up_no_other_rail)
+{
+    model.nic_count = 2;
+    model.nics[0].bytes_per_ns = model.nics[1].bytes_per_ns = 0.5;
+    connect_with("model", SETTINGS("rail_timeout=300ms"));
+    warm_up_until_used(0x3);
+    mw_transfer stranded = start_writing_into_silence(0);
+    assert_eventually(model.drains_held > 0);
+    assert_ok(mw_write(engines[0], peer, &(mw_entry){ours, (uintptr_t)theirs, MIB}, 1));
+    assert_status(mw_transfer_test(engines[0], stranded), MW_PENDING);
+    model.holds_drains = false;
+    assert_ok(mw_transfer_wait(engines[0], stranded, PATIENCE_MS));
+    assert_true(all_bytes_are(theirs, 0x3c, BYTES));
+    assert_int_equal(total_counters(engines[0], false).connects, 1);
+}
+
 /* ---- Mooncake's handshakes ------------------------------------------------------------------ */
 
 typedef struct greeting {

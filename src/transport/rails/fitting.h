@@ -1,5 +1,5 @@
 /* Making, joining and destroying endpoints, on a helper thread: a NIC's firmware takes milliseconds
- * over it, and the search for a neighbour that is not there takes seconds. */
+ * over it, and the search for a neighbour that is not there, or a drain, takes seconds. */
 #ifndef MW_RAILS_FITTING_H
 #define MW_RAILS_FITTING_H
 

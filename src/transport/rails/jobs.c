@@ -84,13 +84,18 @@ void rails_job_resume(rails_link *link, rails_job *job)
     mw_list_move(&link->waiting[job->traffic], &job->node);
 }
 
+void rails_job_give_back(rails_link *link, rails_job *job)
+{
+    link->set.host->give_back(link->set.route, end_job(link, job));
+}
+
 void rails_jobs_give_back(rails_link *link)
 {
     mw_list *lists[] = {&link->asking, &link->waiting[0], &link->waiting[1], &link->parked[0],
                         &link->parked[1]};
     for (size_t i = 0; i < MW_COUNT_OF(lists); i++) {
         mw_list_for_each (node, lists[i])
-            link->set.host->give_back(link->set.route, end_job(link, rails_job_at(node)));
+            rails_job_give_back(link, rails_job_at(node));
     }
     link->asking_count = 0;
 }

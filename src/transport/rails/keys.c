@@ -9,14 +9,9 @@ static size_t keys_for_each_of_theirs(const rails_link *link)
     return link->rails->fabric->forget_key ? link->rails->nic_count : 1;
 }
 
-static size_t key_count(const rails_link *link)
-{
-    return link->their_count * keys_for_each_of_theirs(link);
-}
-
 rails_far_window *rails_far_window_create(const rails_link *link, const rails_grant *grant)
 {
-    size_t keys = key_count(link);
+    size_t keys = link->their_count * keys_for_each_of_theirs(link);
     rails_far_window *window =
         calloc(1, sizeof *window + keys * sizeof(uint64_t) + grant->cards.left);
     if (!window)
@@ -27,6 +22,7 @@ rails_far_window *rails_far_window_create(const rails_link *link, const rails_gr
     window->range.memory.access = grant->access;
     window->reach = grant->reach;
     window->device = grant->device;
+    window->key_count = keys;
     if (grant->cards.left > 0)
         window->cards = (rails_reader){
             memcpy(window->keys + keys, grant->cards.at, grant->cards.left), grant->cards.left};
@@ -87,7 +83,7 @@ static void free_forgotten(rails_link *link, unsigned era)
     while (link->forgotten[era]) {
         rails_far_window *window = link->forgotten[era];
         link->forgotten[era] = window->next;
-        for (size_t i = 0; forget_key && i < key_count(link); i++) {
+        for (size_t i = 0; forget_key && i < window->key_count; i++) {
             if (window->keys[i] != 0)
                 forget_key(window->keys[i]);
         }

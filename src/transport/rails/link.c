@@ -295,6 +295,7 @@ mw_status rails_link_create(void *transport, mw_route *route, void **created)
     link->bias = (unsigned)mw_random_id();
     link->width = 1;
     rails_crew_init(&link->fitters);
+    rails_crew_init(&link->drainers);
     pthread_cond_init(&link->fitted, NULL);
     mw_task_init(&link->task, on_task);
     mw_ticker_init(&link->ticker, on_tick);
@@ -322,7 +323,7 @@ void rails_link_destroy(void *handle)
     mw_list_remove(&link->node);
     pthread_mutex_unlock(&rails->members_lock);
     rails_link_enter(link);
-    while (link->fitters.working > 0)
+    while (link->fitters.working > 0 || link->drainers.working > 0)
         pthread_cond_wait(&link->fitted, &link->lane.lock);
     pthread_mutex_unlock(&link->lane.lock);
     for (unsigned i = 0; i < rails->thread_count; i++)

@@ -53,10 +53,12 @@ typedef enum rail_state {
     RAIL_PROBING,
     RAIL_UP,
     RAIL_DOUBTED,  /* it was up when another failed, and is being probed again */
+    RAIL_DRAINING, /* a helper thread is destroying our end */
     RAIL_RETIRING, /* our end has gone, and its jobs wait until the peer's has too */
 } rail_state;
 
 typedef struct rails_rail {
+    rails_link *link;
     mw_list in_link;
     mw_list in_busy;
     unsigned ours, theirs; /* the NICs */
@@ -65,6 +67,8 @@ typedef struct rails_rail {
     uint32_t serial;
     uint32_t queues, depth;
     void *endpoint;
+    unsigned era;  /* in which it began to drain */
+    bool orphaned; /* the link has been reset since */
 
     /* A rail that failed is left out of plans until a probe has got through. */
     bool failed;
@@ -101,6 +105,7 @@ typedef struct rails_far_window {
     rails_reach reach;
     rails_reader cards;
     uint32_t device;
+    size_t key_count;
     uint64_t keys[]; /* 0 until imported */
 } rails_far_window;
 
@@ -127,7 +132,7 @@ struct rails_link {
     _Atomic int64_t unanswered_since; /* the oldest question that a job waits on */
     int64_t last_use;                 /* under `members_lock`, for trimming */
 
-    rails_crew fitters;
+    rails_crew fitters, drainers; /* apart, so that failing over never waits for a join */
     pthread_cond_t fitted;
     const rails_dialect *dialect;
     void *dialect_state;
@@ -153,7 +158,8 @@ struct rails_link {
 
     mw_region_tree windows;
     rails_far_window *beacon;
-    /* Forgotten windows are freed once the jobs of their era and the one before have ended. */
+    /* Forgotten windows are freed once the jobs and drains of their era and the one before have
+     * ended. */
     rails_far_window *forgotten[2];
     unsigned era;
     uint64_t jobs_of_era[2];
@@ -206,6 +212,7 @@ bool rails_jobs_poll(rails_link *link, int64_t now);
 void rails_job_recall(rails_link *link, const rails_rail *rail, rails_job *job);
 void rails_job_refuse(rails_job *job, uint32_t span, mw_status verdict);
 void rails_job_resume(rails_link *link, rails_job *job);
+void rails_job_give_back(rails_link *link, rails_job *job);
 void rails_jobs_give_back(rails_link *link);
 void rails_jobs_trim(rails_link *link);
 

@@ -24,7 +24,7 @@ static rails_rail *rail_at(mw_list *node)
 
 static bool takes_up_nic(rail_state state)
 {
-    return state != RAIL_ABSENT && state != RAIL_RETIRING;
+    return state != RAIL_ABSENT && state != RAIL_DRAINING && state != RAIL_RETIRING;
 }
 
 static bool was_working(const rails_rail *rail)
@@ -99,20 +99,60 @@ static void doubt_idle_rails(rails_link *link)
 
 /* ---- Breaking ------------------------------------------------------------------------------- */
 
-static void destroy_our_end(rails_link *link, rails_rail *rail)
+static void free_rail(rails_link *link, rails_rail *rail)
 {
-    if (rail->endpoint)
-        link->rails->fabric->destroy(rail->endpoint);
-    rail->endpoint = NULL;
-    mw_list_remove(&rail->in_busy);
+    mw_list_for_each (node, &rail->jobs) {
+        rails_job_recall(link, rail, rails_job_at(node));
+        rails_job_give_back(link, rails_job_at(node));
+    }
+    free(rail);
 }
 
-static void withdraw(rails_link *link, rails_rail *rail)
+static void go_on_without_our_end(rails_link *link, rails_rail *rail)
 {
-    destroy_our_end(link, rail);
+    if (rail->orphaned) {
+        free_rail(link, rail);
+        return;
+    }
     rail->heard_at = mw_now();
     set_state(link, rail, RAIL_RETIRING);
     link->dialect->retire(link, rail);
+}
+
+static rails_fitting *on_drained(rails_fitting *fitting)
+{
+    rails_rail *rail = fitting->owner;
+    rails_link *link = rail->link;
+    rails_link_enter(link);
+    rails_fitting *next = rails_crew_next(&link->drainers);
+    link->jobs_of_era[rail->era]--;
+    go_on_without_our_end(link, rail);
+    rails_keys_collect(link);
+    pthread_cond_signal(&link->fitted);
+    rails_link_leave(link);
+    return next;
+}
+
+/* A drain can last seconds, which neither the control thread nor the link's other rails can spare.
+ * Only if there is no helper thread to be had does it happen here. */
+static void withdraw(rails_link *link, rails_rail *rail)
+{
+    rails_fitting order = {.unwanted = true,
+                           .rails = link->rails,
+                           .endpoint = rail->endpoint,
+                           .owner = rail,
+                           .done = on_drained};
+    rail->endpoint = NULL;
+    mw_list_remove(&rail->in_busy);
+    set_state(link, rail, RAIL_DRAINING);
+    if (order.endpoint && rails_fit_later(&link->drainers, &order) == MW_OK) {
+        rail->era = link->era;
+        link->jobs_of_era[rail->era]++; /* a probe may still be using the beacon's key */
+        return;
+    }
+    if (order.endpoint)
+        link->rails->fabric->destroy(order.endpoint);
+    go_on_without_our_end(link, rail);
 }
 
 static void blame(rails_link *link, rails_rail *rail, const char *cause)
@@ -162,9 +202,10 @@ void rails_rails_shed(rails_link *link)
 void rails_rails_free(rails_link *link)
 {
     mw_list_for_each (node, &link->all_rails) {
-        destroy_our_end(link, rail_at(node));
-        rails_rail_retired(link, rail_at(node));
-        free(rail_at(node));
+        rails_rail *rail = rail_at(node);
+        rail->orphaned = true;
+        if (rail->state != RAIL_DRAINING)
+            withdraw(link, rail);
     }
     mw_list_init(&link->all_rails);
 }
@@ -257,6 +298,7 @@ static rails_rail *rail_between(rails_link *link, unsigned ours, unsigned theirs
     rails_rail *rail = *place = calloc(1, sizeof *rail);
     if (!rail)
         return NULL;
+    rail->link = link;
     rail->ours = ours;
     rail->theirs = theirs;
     mw_list_init(&rail->in_busy);

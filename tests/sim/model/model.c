@@ -159,6 +159,11 @@ static mw_status join(void *handle, const mw_card *theirs)
 static void destroy(void *handle)
 {
     endpoint *end = handle;
+    if (end->owner && model.holds_drains) {
+        model.drains_held++;
+        while (model.holds_drains)
+            usleep(1000);
+    }
     pthread_mutex_lock(&end->nic->lock);
     mw_list_remove(&end->in_armed);
     pthread_mutex_unlock(&end->nic->lock);
@@ -218,8 +223,10 @@ static const char *post(void *handle, uint32_t queue, const mw_fabric_request *r
 {
     endpoint *end = handle;
     model_nic *nic = &model.nics[end->nic->index];
-    if (is_lost(end, requests, count))
+    if (is_lost(end, requests, count)) {
+        model.chains_lost++;
         return NULL;
+    }
     int64_t start = nic->bytes_per_ns > 0 ? MW_MAX(mw_now(), nic->busy_until) : 0;
     uint64_t bytes = 0;
     unsigned signals = 0;

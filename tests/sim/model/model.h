@@ -30,8 +30,10 @@ typedef struct model_fabric {
 
     atomic_int joins_to_hold;     /* each waits until this is negative */
     atomic_bool holds_initiators; /* or else targets */
+    atomic_bool holds_drains;     /* of initiators' endpoints */
+    atomic_uint drains_held;
     _Atomic uint64_t registered, endpoints;
-    _Atomic uint64_t requests, signals, chains;
+    _Atomic uint64_t requests, signals, chains, chains_lost;
     _Atomic uint64_t longest_read, longest_write;
     _Atomic uint64_t between[MW_MAX_NICS][MW_MAX_NICS]; /* endpoints ever joined */
 } model_fabric;
