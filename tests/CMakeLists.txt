@@ -84,7 +84,7 @@ function(ub_tests name library selftest)
 endfunction()
 
 ub_tests(ub sim_urma sim_ub_selftest)
-test_program(ub moonwire sim_urma)
+test_program(ub transfer_engine moonwire sim_urma)
 moonwire_test(ub.faults ${with_sim} ub $<TARGET_FILE:test_ub>)
 if(UMDK_TREE)
   ub_tests(real-urma sim_urma_provider sim_ub_selftest_real ${CMAKE_COMMAND} -E env
