@@ -59,7 +59,7 @@ RIG_TEST(one_entry_is_striped_over_both_devices)
         uint64_t before[] = {fabric.bytes_sent(0), fabric.bytes_sent(1)};
         finish_intact(p, start_and_let_run(p, op));
         for (unsigned rail = 0; rail < 2; rail++)
-            assert_true(fabric.bytes_sent(rail) - before[rail] > p->bytes / 8);
+            assert_true(fabric.bytes_sent(rail) - before[rail] > fabric.least_share);
     }
 }
 

@@ -16,6 +16,7 @@ typedef struct rig {
     /* By the device's own count. */
     uint64_t (*bytes_sent)(unsigned rail);
     rig_fault faults[4]; /* the first raises an event; a NULL name ends them */
+    size_t least_share;  /* of `bytes`, that each rail carries */
 } rig;
 
 extern const rig fabric;

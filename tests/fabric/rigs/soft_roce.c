@@ -50,7 +50,8 @@ const rig fabric = {"rdma",
                     bytes_sent,
                     {{"the cable is pulled", pull_cable},
                      {"packets are lost", lose_packets},
-                     {"the interface goes down", take_interface_down}}};
+                     {"the interface goes down", take_interface_down}},
+                    6 * MIB};
 
 /* A packet of the wrong size is an error at its receiver. */
 PAIR_TEST(the_ends_agree_on_the_smaller_mtu)

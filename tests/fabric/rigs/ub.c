@@ -19,8 +19,10 @@ static void lose_packets(unsigned rail, bool broken)
     sim_ub_set_lossy(devices[rail], broken);
 }
 
+/* One thread plays both devices, so any split between them is as fast as any other. */
 const rig fabric = {"ub",
                     "nics=urma0,urma1",
                     UNDER_TSAN ? 64 * MIB : 256 * MIB,
                     bytes_sent,
-                    {{"the port goes down", take_port_down}, {"packets are lost", lose_packets}}};
+                    {{"the port goes down", take_port_down}, {"packets are lost", lose_packets}},
+                    MIB};
