@@ -57,8 +57,8 @@ static mw_transfer start_writing_into_silence(int64_t limit_ms)
     model.holds_drains = model.nics[0].mute = true;
     uint64_t lost = model.chains_lost;
     mw_transfer transfer = 0;
-    mw_request request =
-        MW_REQUEST(.peer = peer, .op = MW_WRITE, .entries = &entry, .entry_count = 1, .time_limit_ms = limit_ms);
+    mw_request request = MW_REQUEST(.peer = peer, .op = MW_WRITE, .entries = &entry,
+                                    .entry_count = 1, .time_limit_ms = limit_ms);
     assert_ok(mw_submit(engines[0], &request, &transfer));
     assert_eventually(model.chains_lost > lost);
     return transfer;

@@ -15,15 +15,15 @@ enum { REMOVAL_ATTEMPTS = 3, MOST_REFUSAL_WARNINGS = 8 };
 rails_grant rails_grant_of(const rails_window *window)
 {
     const mw_registration *range = &window->range;
-    return (rails_grant){
-        .start = range->start,
-        .end = range->end,
-        .serial = range->serial,
-        .access = range->memory.access,
-        .reach = window->reach,
-        .cards = {window->cards.bytes, window->cards.used},
-        .device =
-            range->memory.cpu_accessible ? 0 : rails_device_at(window->location, range->serial)};
+    return (rails_grant){.start = range->start,
+                         .end = range->end,
+                         .serial = range->serial,
+                         .access = range->memory.access,
+                         .reach = window->reach,
+                         .cards = {window->cards.bytes, window->cards.used},
+                         .device = range->memory.cpu_accessible
+                                       ? 0
+                                       : rails_device_at(window->location, range->serial)};
 }
 
 static void remove_region(rails_transport *rails, const rails_window *window, unsigned nic)

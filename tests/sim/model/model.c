@@ -104,7 +104,8 @@ static mw_status add_region(mw_nic *nic, const mw_memory *memory, uint64_t start
     region *range = malloc(sizeof *range);
     if (!range)
         return mw_fail_no_memory("a region");
-    *range = (region){start, start + length, !memory->device, memory->cpu_accessible ? -1 : memory->index};
+    *range = (region){start, start + length, !memory->device,
+                      memory->cpu_accessible ? -1 : memory->index};
     model.registered += length;
     *added = (mw_nic_region){range, (uintptr_t)range};
     memcpy(card->bytes, &added->key, card->size = sizeof added->key);
