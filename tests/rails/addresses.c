@@ -74,7 +74,7 @@ TEST(every_near_nic_gets_a_partner_and_no_far_one_does)
 TEST(a_grant_that_is_cut_short_or_contradicts_itself_is_malformed)
 {
     static const uint8_t cards[] = {1, 0, 0, 0, 7, 2, 0, 0, 0, 8, 9};
-    rails_grant good = {16, 32, 5, MW_READ_ONLY, {0x4, 0x5}, {cards, sizeof cards}, 77};
+    rails_grant good = {16, 32, 5, MW_READ_ONLY, 77, {0x4, 0x5}, {cards, sizeof cards}};
     rails_writer out = {0};
     rails_put_grant(&out, &good);
     rails_grant read;

@@ -102,7 +102,8 @@ MODEL_TEST(a_registration_that_fails_is_rolled_back_and_explained)
     uint64_t before = model.registered;
     assert_status(mw_register(engines[0], ours, BYTES, MW_READ_WRITE), MW_ERR_LIMIT);
     char range[80];
-    snprintf(range, sizeof range, "cpu memory from %p to %p", ours + 2 * MIB, ours + 3 * MIB);
+    snprintf(range, sizeof range, "cpu memory from %p to %p", (void *)(ours + 2 * MIB),
+             (void *)(ours + 3 * MIB));
     assert_error_mentions(range);
     assert_error_mentions("NIC nic1");
     assert_error_mentions("limit is reached");

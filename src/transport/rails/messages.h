@@ -70,9 +70,9 @@ void rails_get_note(rails_reader *in, rails_note *note);
 typedef struct rails_grant {
     uint64_t start, end, serial;
     mw_access access;
+    uint32_t device;    /* 0 for host memory; equal for ranges on one device */
     rails_reach reach;  /* no NIC is allowed if the fabric cannot carry the memory */
     rails_reader cards; /* as bytes, one for each NIC that is allowed */
-    uint32_t device;    /* 0 for host memory; equal for ranges on one device */
 } rails_grant;
 
 /* The `device` of a range at a location. One whose location is "*" shares it with no other. */

@@ -118,7 +118,7 @@ static json_t *describe_nic(const rails_nic *nic, const mw_nic_state *state, int
 char *rails_describe(void *transport)
 {
     rails_transport *rails = transport;
-    mw_nic_state states[MW_MAX_NICS];
+    mw_nic_state states[MW_MAX_NICS] = {0};
     rails_copy_states(rails, states);
     json_t *nics = json_array();
     for (unsigned i = 0; i < rails->nic_count; i++)

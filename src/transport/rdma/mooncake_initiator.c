@@ -180,10 +180,14 @@ static bool add_buffer(rails_link *link, const rails_topology *topology, const j
     json_int_t length = json_integer_value(json_object_get(buffer, "length"));
     if (json_array_size(keys) < topology->count || start <= 0 || length <= 0)
         return true; /* it is not for peers, or is for another protocol */
-    rails_grant grant = {(uint64_t)start, (uint64_t)start + (uint64_t)length, serial, MW_READ_WRITE,
-                         rails_topology_reach(topology, text_of(buffer, "name"), "")};
+    const char *location = text_of(buffer, "name");
+    rails_grant grant = {.start = (uint64_t)start,
+                         .end = (uint64_t)start + (uint64_t)length,
+                         .serial = serial,
+                         .access = MW_READ_WRITE,
+                         .device = rails_device_at(location, serial),
+                         .reach = rails_topology_reach(topology, location, "")};
     grant.reach.allowed = rails_first(topology->count);
-    grant.device = rails_device_at(text_of(buffer, "name"), serial);
     uint8_t cards[MW_MAX_NICS][4 + RDMA_KEY_BYTES];
     for (unsigned i = 0; i < topology->count; i++) {
         mw_store32(cards[i], RDMA_KEY_BYTES);

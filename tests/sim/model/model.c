@@ -239,7 +239,8 @@ static const char *post(void *handle, uint32_t queue, const mw_fabric_request *r
             continue;
         int64_t due = start > 0 ? start + (int64_t)((double)bytes / nic->bytes_per_ns) : 0;
         end->completions[end->end % RING].tag = tag;
-        end->completions[end->end++ % RING].due = nic->busy_until = due;
+        end->completions[end->end++ % RING].due = due;
+        nic->busy_until = due;
         signals++;
     }
     nic->bytes += tag ? bytes : 0;

@@ -45,7 +45,7 @@ size_t verbs_list(const mw_fabric_host *host, char names[MW_MAX_NICS][MW_NIC_NAM
         unsigned ports = one_port ? 1 : port_count(devices[i]);
         for (unsigned port = 1; port <= ports && count < MW_MAX_NICS; port++)
             snprintf(names[count++], MW_NIC_NAME_SIZE, port == 1 ? "%.63s" : "%.63s:%hhu",
-                     ibv_get_device_name(devices[i]), port);
+                     ibv_get_device_name(devices[i]), (uint8_t)port);
     }
     if (devices)
         ibv_free_device_list(devices);
