@@ -17,6 +17,7 @@ int set_up(void **state)
 {
     model = (model_fabric){.nic_count = 4};
     warnings[0] = '\0';
+    expect_races_on(theirs, BYTES); /* over TCP, only the socket orders its uses */
     mw_set_log_sink(keep_warning, NULL);
     return 0;
 }
