@@ -15,8 +15,9 @@ typedef struct rig {
     size_t bytes;     /* that take long enough to be interrupted */
     /* By the device's own count. */
     uint64_t (*bytes_sent)(unsigned rail);
-    rig_fault faults[4]; /* the first raises an event; a NULL name ends them */
-    size_t least_share;  /* of `bytes`, that each rail carries */
+    rig_fault faults[4];   /* the first raises an event; a NULL name ends them */
+    size_t least_share;    /* of `bytes`, that each rail carries */
+    bool fails_unprovoked; /* so that the last rail may go too, and the link be remade */
 } rig;
 
 extern const rig fabric;

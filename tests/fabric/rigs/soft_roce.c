@@ -44,6 +44,8 @@ static void take_interface_down(unsigned rail, bool broken)
     run_if_changed(state, broken, "ip link set rail", rail, broken ? "down" : "up");
 }
 
+/* In an emulated guest, a healthy rail now and then runs out of retries or reports an invalid
+ * request. */
 const rig fabric = {"rdma",
                     "nics=rxe0,rxe1",
                     48 * MIB,
@@ -51,7 +53,8 @@ const rig fabric = {"rdma",
                     {{"the cable is pulled", pull_cable},
                      {"packets are lost", lose_packets},
                      {"the interface goes down", take_interface_down}},
-                    6 * MIB};
+                    6 * MIB,
+                    .fails_unprovoked = true};
 
 /* A packet of the wrong size is an error at its receiver. */
 PAIR_TEST(the_ends_agree_on_the_smaller_mtu)
