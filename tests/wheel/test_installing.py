@@ -60,7 +60,8 @@ class Environment:
             assert (
                 b(f"drop_in.transfer_sync_write({name!r}, region.address, {address + 8}, 2)") == 0
             )
-            assert a("{each['available'] for each in moonwire.info()['modules']}") == {True}
+            missing = a("{m['name'] for m in moonwire.info()['modules'] if not m['available']}")
+            assert missing <= {"ub"}  # It needs the builder's own UMDK.
             assert a("memory") == b"8923456701"
             ours = re.findall(
                 r"/\S*(?:moonwire|jansson)\S*\.so", a("open('/proc/self/maps').read()")
