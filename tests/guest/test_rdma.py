@@ -27,6 +27,13 @@ def test_the_benchmark_verifies_its_data():
     assert (report["transport"], report["verified"]) == ("rdma", True)
 
 
+def test_device_memory_that_the_nic_refuses_is_staged(monkeypatch):
+    monkeypatch.setenv("MOONWIRE_MODULE_FOLDER", str(COMMAND.parents[1] / "sims/cuda"))
+    flags = "--protocol=rdma --memory=cuda:0 --duration=0.2 --buffer_size=4M --batch_size=8 --json"
+    report = json.loads(output_of("bench", *flags.split()))
+    assert (report["transport"], report["verified"]) == ("tcp", True)
+
+
 def test_info_shows_routable_addresses_and_the_matrix():
     info = output_of("info")
     assert "::ffff:10.77.1.1" in info

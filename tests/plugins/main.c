@@ -3,10 +3,10 @@
  * moves no bytes; the test plays its hardware, to see what the engine does. */
 #include "engine/devices.h"
 #include "engine/plugins.h"
+#include "sim/instant_copies.h"
 #include "support/check.h"
 
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 
 static struct {
@@ -119,21 +119,6 @@ static const char *identify(mw_memory *memory)
     return NULL;
 }
 
-static const char *allocate_pinned(int index, uint64_t bytes, void **memory)
-{
-    return (*memory = malloc(bytes)) ? NULL : "out of memory";
-}
-
-static void release(int index, void *object)
-{
-    free(object);
-}
-
-static const char *create(int index, void **object)
-{
-    return allocate_pinned(index, 1, object);
-}
-
 static void *contents_of(const void *pointer)
 {
     uintptr_t offset = (uintptr_t)pointer - (uintptr_t)device_memory;
@@ -147,33 +132,8 @@ static const char *copy_at_once(int index, void *stream, const mw_device_copy *c
     return NULL;
 }
 
-static const char *record(int index, void *event, void *stream)
-{
-    return NULL;
-}
-
-static const char *wait_for(int index, void *object)
-{
-    return NULL;
-}
-
-static const mw_device_ops accelerator = {
-    .size = sizeof(mw_device_ops),
-    .version = MW_DEVICE_VERSION,
-    .name = "xpu",
-    .rank = 10,
-    .identify = identify,
-    .allocate_pinned = allocate_pinned,
-    .release_pinned = release,
-    .stream_create = create,
-    .stream_destroy = release,
-    .stream_wait = wait_for,
-    .copy = copy_at_once,
-    .event_create = create,
-    .event_destroy = release,
-    .event_record = record,
-    .event_wait = wait_for,
-};
+static const mw_device_ops accelerator = {INSTANT_DEVICE_OPS, .name = "xpu", .rank = 10,
+                                          .identify = identify, .copy = copy_at_once};
 
 extern const mw_transport_ops mw_transport_tcp;
 extern const mw_device_ops mw_device_host;

@@ -141,7 +141,7 @@ MODEL_TEST(memory_that_a_nic_refuses_goes_over_tcp_at_either_end)
     assert_status(try_moving(MW_WRITE, KIB), MW_ERR_REMOTE_RANGE);
 }
 
-MODEL_TEST(device_memory_that_a_nic_refuses_is_registered_though_the_fabric_was_demanded)
+MODEL_TEST(device_memory_that_a_nic_refuses_is_staged_though_the_fabric_was_demanded)
 {
     model.max_registered = 10 * MIB;
     start(0, (mw_engine_options){.protocol = "model"});
@@ -149,6 +149,18 @@ MODEL_TEST(device_memory_that_a_nic_refuses_is_registered_though_the_fabric_was_
     assert_ok(mw_register_batch(engines[0], &(mw_region){ours, BYTES, MW_READ_WRITE, "card:0"}, 1));
     assert_non_null(strstr(warnings, "NIC nic0 cannot take the card memory"));
     assert_int_equal(model.registered, before);
+
+    start(1, (mw_engine_options){.protocol = "model"});
+    assert_ok(mw_register(engines[1], theirs, MIB, MW_READ_WRITE));
+    assert_ok(open_engine(0, 1, &peer));
+    move_and_check(MW_WRITE, MIB);
+    assert_true(is_over("model"));
+
+    mw_peer back = 0;
+    assert_ok(open_engine(1, 0, &back));
+    memset(theirs, 3, MIB);
+    assert_ok(mw_write(engines[1], back, &(mw_entry){theirs, (uintptr_t)ours, MIB}, 1));
+    assert_true(all_bytes_are(ours, 3, MIB));
 }
 
 MODEL_TEST(a_write_succeeds_only_once_it_has_been_placed)

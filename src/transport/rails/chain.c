@@ -37,8 +37,11 @@ static rails_lack find_windows(rails_chain *chain)
             return RAILS_LACKS_REGISTRATION;
         chain->local = mw_container_of(range, rails_window, range);
     }
-    bool reachable = chain->local->reach.allowed != 0 && chain->remote->reach.allowed != 0;
-    return reachable ? RAILS_LACKS_NOTHING : RAILS_LACKS_ACCESS;
+    if (chain->local->reach.allowed == 0)
+        return chain->local->range.memory.cpu_accessible ? RAILS_LACKS_ACCESS : RAILS_LACKS_DEVICE;
+    if (chain->remote->reach.allowed == 0)
+        return chain->remote->device == 0 ? RAILS_LACKS_ACCESS : RAILS_LACKS_DEVICE;
+    return RAILS_LACKS_NOTHING;
 }
 
 rails_lack rails_chain_begin(rails_chain *chain, rails_link *link, const rails_job *job)

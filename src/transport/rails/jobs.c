@@ -269,8 +269,9 @@ static bool launch(rails_link *link, rails_job *job, full_plans *full, int64_t n
     } else if (result.lack == RAILS_LACKS_REGISTRATION) {
         host->decline(link->set.route, end_job(link, job), MW_ERR_LOCAL_RANGE,
                       "a NIC can use only memory that is registered; register it first");
-    } else if (result.lack == RAILS_LACKS_ACCESS) {
-        host->decline(link->set.route, end_job(link, job), MW_ERR_UNSUPPORTED,
+    } else if (result.lack == RAILS_LACKS_ACCESS || result.lack == RAILS_LACKS_DEVICE) {
+        host->decline(link->set.route, end_job(link, job),
+                      result.lack == RAILS_LACKS_DEVICE ? MW_ERR_DEVICE : MW_ERR_UNSUPPORTED,
                       "no NIC can reach the memory at one of the ends, whose log says why");
     }
     return !result.blocked;

@@ -222,6 +222,7 @@ typedef enum rails_lack {
     RAILS_LACKS_KEYS,
     RAILS_LACKS_REGISTRATION, /* the local memory has none */
     RAILS_LACKS_ACCESS,       /* no NIC can reach the memory, at one end or the other */
+    RAILS_LACKS_DEVICE,       /* likewise, and it is a device's, which can be staged */
     RAILS_LACKS_IMPORT,
 } rails_lack;
 

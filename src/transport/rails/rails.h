@@ -142,6 +142,6 @@ const char *rails_module_obstacle(rails_module *module);
     .link_destroy = rails_link_destroy, .connect = rails_connect, .adopt = rails_adopt,            \
     .drive = rails_drive, .reset = rails_reset, .last_progress = rails_last_progress,              \
     .accept = rails_accept, .retire = rails_retire, .set_matrix = rails_set_matrix,                \
-    .describe = rails_describe
+    .describe = rails_describe, .understudies = "tcp"
 
 #endif

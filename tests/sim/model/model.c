@@ -1,6 +1,8 @@
 #include "sim/model/model.h"
 
+#include "../instant_copies.h"
 #include "base/error.h"
+#include "engine/devices.h"
 #include "engine/plugins.h"
 #include "transport/rails/rails.h"
 
@@ -335,8 +337,17 @@ static const char *identify_card(mw_memory *memory)
     return memory->index < 0 ? "no card was named" : NULL;
 }
 
-static const mw_device_ops card = {
-    .size = sizeof card, .version = MW_DEVICE_VERSION, .name = "card", .identify = identify_card};
+static const char *copy_for_card(int index, void *stream, const mw_device_copy *copies,
+                                 size_t count)
+{
+    (void)index, (void)stream;
+    for (size_t i = 0; i < count; i++)
+        memcpy(copies[i].to, copies[i].from, copies[i].bytes);
+    return NULL;
+}
+
+static const mw_device_ops card = {INSTANT_DEVICE_OPS, .name = "card", .identify = identify_card,
+                                   .copy = copy_for_card};
 
 extern const mw_transport_ops mw_transport_tcp;
 extern const mw_device_ops mw_device_host;
