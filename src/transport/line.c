@@ -75,7 +75,7 @@ static mw_status read_more(mw_line *line, size_t wanted)
 {
     mw_writer *in = &line->in;
     in->used -= line->in_taken;
-    if (in->used > 0)
+    if (in->bytes)
         memmove(in->bytes, in->bytes + line->in_taken, in->used);
     line->in_taken = 0;
     wanted = MW_MAX(wanted, (size_t)READ_BYTES);

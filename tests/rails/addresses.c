@@ -75,11 +75,11 @@ TEST(a_grant_that_is_cut_short_or_contradicts_itself_is_malformed)
 {
     static const uint8_t cards[] = {1, 0, 0, 0, 7, 2, 0, 0, 0, 8, 9};
     rails_grant good = {16, 32, 5, MW_READ_ONLY, 77, {0x4, 0x5}, {cards, sizeof cards}};
-    rails_writer out = {0};
+    mw_writer out = {0};
     rails_put_grant(&out, &good);
     rails_grant read;
     for (size_t bytes = 0; bytes <= out.used; bytes++) {
-        rails_reader in = {out.bytes, bytes};
+        mw_reader in = {out.bytes, bytes};
         rails_get_grant(&in, 3, &read);
         assert_int_equal(in.malformed, bytes < out.used);
     }
@@ -95,7 +95,7 @@ TEST(a_grant_that_is_cut_short_or_contradicts_itself_is_malformed)
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
         out.used = 0;
         rails_put_grant(&out, &bad[i]);
-        rails_reader in = {out.bytes, out.used};
+        mw_reader in = {out.bytes, out.used};
         rails_get_grant(&in, 3, &read);
         assert_true(in.malformed);
     }

@@ -47,7 +47,7 @@ void rails_fit(rails_fitting *fitting);
 /* Copies the order. After a failure, `done` will not be called and the endpoint is the caller's. */
 mw_status rails_fit_later(rails_crew *crew, const rails_fitting *order);
 
-static inline void rails_copy_card(mw_card *card, rails_reader from)
+static inline void rails_copy_card(mw_card *card, mw_reader from)
 {
     card->size = (uint32_t)from.left;
     if (from.left > 0)

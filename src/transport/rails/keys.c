@@ -24,8 +24,8 @@ rails_far_window *rails_far_window_create(const rails_link *link, const rails_gr
     window->device = grant->device;
     window->key_count = keys;
     if (grant->cards.left > 0)
-        window->cards = (rails_reader){
-            memcpy(window->keys + keys, grant->cards.at, grant->cards.left), grant->cards.left};
+        window->cards = (mw_reader){memcpy(window->keys + keys, grant->cards.at, grant->cards.left),
+                                    grant->cards.left};
     return window;
 }
 
@@ -47,7 +47,7 @@ uint64_t rails_key_import(rails_link *link, rails_far_window *window, const rail
     size_t stride = keys_for_each_of_theirs(link);
     uint64_t *key = &window->keys[rail->theirs * stride + (stride > 1 ? rail->ours : 0)];
     if (*key == 0) {
-        rails_reader card = rails_card_for(window->cards, window->reach.allowed, rail->theirs);
+        mw_reader card = rails_card_for(window->cards, window->reach.allowed, rail->theirs);
         if (link->rails->fabric->import_key(link->rails->nics[rail->ours].port, card.at, card.left,
                                             key) != MW_OK)
             *key = 0;

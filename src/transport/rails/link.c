@@ -254,7 +254,7 @@ void rails_adopt(void *handle, uint32_t stream, int fd)
     (void)stream;
     rails_link *link = handle;
     rails_link_enter(link);
-    mw_status status = rails_line_open(&link->line, fd);
+    mw_status status = mw_line_open(&link->line, fd);
     if (status != MW_OK)
         rails_link_give_up(link, status, mw_last_error());
     rails_link_leave(link);
@@ -290,7 +290,7 @@ mw_status rails_link_create(void *transport, mw_route *route, void **created)
     mw_lanes_add(&link->set, &link->lane, rails_next_loop(rails));
     link->rails = rails;
     link->dialect = &rails_native;
-    link->line = (rails_line){{rails_native_on_line, .fd = -1}, link->lane.loop};
+    link->line = (mw_line){{rails_native_on_line, .fd = -1}, link->lane.loop};
     link->unanswered_since = MW_NEVER;
     link->bias = (unsigned)mw_random_id();
     link->width = 1;

@@ -3,8 +3,8 @@
 #define MW_RAILS_LINK_H
 
 #include "transport/lanes.h"
+#include "transport/line.h"
 #include "transport/rails/fitting.h"
-#include "transport/rails/line.h"
 #include "transport/rails/pairing.h"
 #include "transport/rails/rails.h"
 
@@ -103,7 +103,7 @@ typedef struct rails_far_window {
     mw_registration range;
     struct rails_far_window *next; /* once it is forgotten */
     rails_reach reach;
-    rails_reader cards;
+    mw_reader cards;
     uint32_t device;
     size_t key_count;
     uint64_t keys[]; /* 0 until imported */
@@ -136,7 +136,7 @@ struct rails_link {
     pthread_cond_t fitted;
     const rails_dialect *dialect;
     void *dialect_state;
-    rails_line line;
+    mw_line line;
     bool connecting; /* until `ready` has been reported */
     bool gave_up;
     int64_t moved_at, tended_at;
@@ -196,7 +196,7 @@ const rails_plan *rails_plan_for(rails_link *link, const rails_ends *ends);
 /* Whether a rail works that this memory may not use. */
 bool rails_serve_other_memory(const rails_link *link, const rails_ends *ends);
 rails_rail *rails_rail_named(const rails_link *link, const rails_note *note);
-void rails_rail_accepted(rails_link *link, rails_rail *rail, rails_reader card);
+void rails_rail_accepted(rails_link *link, rails_rail *rail, mw_reader card);
 void rails_rail_probed(rails_link *link, rails_rail *rail);
 void rails_rail_break(rails_link *link, rails_rail *rail, mw_fabric_outcome outcome,
                       const char *cause);

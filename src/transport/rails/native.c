@@ -18,42 +18,42 @@ static rails_note note_about(const rails_rail *rail)
 static void offer(rails_link *link, rails_rail *rail, const mw_card *ours)
 {
     rails_note note = note_about(rail);
-    note.card = (rails_reader){ours->bytes, ours->size};
-    rails_line_send_note(&link->line, RAILS_CONNECT, &note);
+    note.card = (mw_reader){ours->bytes, ours->size};
+    rails_send_note(&link->line, RAILS_CONNECT, &note);
 }
 
 static void retire(rails_link *link, rails_rail *rail)
 {
     rails_note note = note_about(rail);
-    rails_line_send_note(&link->line, RAILS_RETIRE, &note);
+    rails_send_note(&link->line, RAILS_RETIRE, &note);
 }
 
 static void ask(rails_link *link, rails_job *job)
 {
     const mw_slice *slice = job->slice;
-    rails_writer *out = rails_line_begin(&link->line, RAILS_ASK);
-    rails_put32(out, slice->op);
-    rails_put32(out, slice->count);
+    mw_writer *out = mw_line_begin(&link->line, RAILS_ASK);
+    mw_put32(out, slice->op);
+    mw_put32(out, slice->count);
     for (uint32_t i = 0; i < slice->count; i++) {
         mw_entry lacking = rails_keys_lacking(link, slice->op, slice->spans[i]);
-        rails_put64(out, lacking.remote);
-        rails_put64(out, lacking.length);
+        mw_put64(out, lacking.remote);
+        mw_put64(out, lacking.length);
     }
-    rails_line_send(&link->line);
+    mw_line_send(&link->line);
 }
 
 static void hang_up(rails_link *link)
 {
-    rails_line_close(&link->line);
+    mw_line_close(&link->line);
 }
 
 const rails_dialect rails_native = {dial, offer, retire, ask, hang_up};
 
 /* ---- What it says --------------------------------------------------------------------------- */
 
-static mw_status hear_nics(rails_link *link, rails_reader *in)
+static mw_status hear_nics(rails_link *link, mw_reader *in)
 {
-    uint32_t count = rails_get32(in);
+    uint32_t count = mw_get32(in);
     if (count == 0 || count > MW_MAX_NICS)
         return MW_ERR_PROTOCOL;
     rails_far_nic *nics = calloc(count, sizeof *nics);
@@ -72,7 +72,7 @@ static mw_status hear_nics(rails_link *link, rails_reader *in)
     return link->beacon ? MW_OK : MW_ERR_NO_MEMORY;
 }
 
-static void hear_note(rails_link *link, rails_verb verb, rails_reader *in)
+static void hear_note(rails_link *link, rails_verb verb, mw_reader *in)
 {
     rails_note note;
     rails_get_note(in, &note);
@@ -90,9 +90,9 @@ static void hear_note(rails_link *link, rails_verb verb, rails_reader *in)
     }
 }
 
-static mw_status hear_keys(rails_link *link, rails_reader *in)
+static mw_status hear_keys(rails_link *link, mw_reader *in)
 {
-    rails_reader verdicts = rails_get_bytes(in);
+    mw_reader verdicts = mw_get_bytes(in);
     rails_job *job = mw_list_empty(&link->asking) ? NULL : rails_job_at(link->asking.next);
     if (!job || verdicts.left != job->slice->count)
         return MW_ERR_PROTOCOL;
@@ -112,7 +112,7 @@ static mw_status hear_keys(rails_link *link, rails_reader *in)
     return MW_OK;
 }
 
-static mw_status hear(rails_link *link, uint32_t verb, rails_reader *in)
+static mw_status hear(rails_link *link, uint32_t verb, mw_reader *in)
 {
     mw_status status = MW_OK;
     if (verb == RAILS_NICS) {
@@ -122,8 +122,8 @@ static mw_status hear(rails_link *link, uint32_t verb, rails_reader *in)
     } else if (verb == RAILS_KEYS) {
         status = hear_keys(link, in);
     } else if (verb == RAILS_FORGET) {
-        uint64_t start = rails_get64(in);
-        rails_keys_forget(link, start, rails_get64(in));
+        uint64_t start = mw_get64(in);
+        rails_keys_forget(link, start, mw_get64(in));
     }
     if (status == MW_ERR_NO_MEMORY)
         return mw_fail_no_memory("its keys");
@@ -138,16 +138,16 @@ void rails_native_on_line(mw_watch *watch, uint32_t events)
     rails_link *link = mw_container_of(watch, rails_link, line.watch);
     rails_link_enter(link);
     mw_status status = MW_OK;
-    while (status == MW_OK && rails_line_is_open(&link->line)) {
+    while (status == MW_OK && mw_line_is_open(&link->line)) {
         uint32_t verb = 0;
-        rails_reader in;
-        status = rails_line_receive(&link->line, &verb, &in);
+        mw_reader in;
+        status = mw_line_receive(&link->line, &verb, &in);
         if (status == MW_OK)
             status = hear(link, verb, &in);
     }
     if (status < MW_OK) {
         rails_link_give_up(link, status, mw_last_error());
-        rails_line_close(&link->line);
+        mw_line_close(&link->line);
     }
     rails_link_leave(link);
 }

@@ -249,7 +249,7 @@ static rails_fitting *on_fitted(rails_fitting *fitting)
     return next;
 }
 
-static void start_fitting(rails_link *link, rails_rail *rail, rail_state state, rails_reader card)
+static void start_fitting(rails_link *link, rails_rail *rail, rail_state state, mw_reader card)
 {
     rails_transport *rails = link->rails;
     rails_fitting order = {.rails = rails,
@@ -269,7 +269,7 @@ static void start_fitting(rails_link *link, rails_rail *rail, rail_state state, 
     rail->endpoint = NULL;
 }
 
-void rails_rail_accepted(rails_link *link, rails_rail *rail, rails_reader card)
+void rails_rail_accepted(rails_link *link, rails_rail *rail, mw_reader card)
 {
     start_fitting(link, rail, RAIL_JOINING, card);
 }
@@ -283,7 +283,7 @@ static void start_rail(rails_link *link, rails_rail *rail)
     rail->serial = ++link->last_serial;
     rail->queues = link->queues;
     rail->depth = MW_MIN(rails->queue_depth, rails->nics[rail->ours].port->max_depth);
-    start_fitting(link, rail, RAIL_CREATING, (rails_reader){0});
+    start_fitting(link, rail, RAIL_CREATING, (mw_reader){0});
     if (rails->rail_count > rails->most_rails)
         mw_loop_post(rails->loops[0], &rails->trimming);
 }

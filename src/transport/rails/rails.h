@@ -36,7 +36,7 @@ typedef struct rails_window {
     bool open;
     char location[MW_LABEL_SIZE];
     rails_reach reach;
-    rails_writer cards;
+    mw_writer cards;
     mw_nic_region regions[];
 } rails_window;
 

@@ -1,8 +1,8 @@
 /* The target's side: making and retiring a peer's rails, and giving it keys. */
 #include "base/error.h"
 #include "base/socket.h"
+#include "transport/line.h"
 #include "transport/rails/fitting.h"
-#include "transport/rails/line.h"
 
 #include <stdlib.h>
 
@@ -23,7 +23,7 @@ typedef struct visitor {
 
     pthread_mutex_t lock;
     mw_visit *visit; /* valid while the line is open */
-    rails_line line;
+    mw_line line;
     mw_list berths;
     rails_crew fitters;
     bool has_keys;
@@ -52,7 +52,7 @@ static void dismiss(visitor *guest)
 {
     mw_list_for_each (node, &guest->berths)
         vacate(guest, mw_container_of(node, berth, node));
-    rails_line_close(&guest->line);
+    mw_line_close(&guest->line);
 }
 
 /* ---- News ----------------------------------------------------------------------------------- */
@@ -62,13 +62,13 @@ static void send_nics(visitor *guest)
     rails_transport *rails = guest->rails;
     mw_nic_state states[MW_MAX_NICS];
     rails_copy_states(rails, states);
-    rails_writer *out = rails_line_begin(&guest->line, RAILS_NICS);
-    rails_put32(out, rails->nic_count);
+    mw_writer *out = mw_line_begin(&guest->line, RAILS_NICS);
+    mw_put32(out, rails->nic_count);
     for (unsigned i = 0; i < rails->nic_count; i++)
         rails_put_nic(out, rails->nics[i].port->name, &states[i]);
     rails_grant beacon = rails_grant_of(rails->beacon);
     rails_put_grant(out, &beacon);
-    rails_line_send(&guest->line);
+    mw_line_send(&guest->line);
 }
 
 static void send_news(visitor *guest)
@@ -76,10 +76,10 @@ static void send_news(visitor *guest)
     if (guest->nics_changed)
         send_nics(guest);
     if (guest->forget_to != 0) {
-        rails_writer *out = rails_line_begin(&guest->line, RAILS_FORGET);
-        rails_put64(out, guest->forget_from);
-        rails_put64(out, guest->forget_to);
-        rails_line_send(&guest->line);
+        mw_writer *out = mw_line_begin(&guest->line, RAILS_FORGET);
+        mw_put64(out, guest->forget_from);
+        mw_put64(out, guest->forget_to);
+        mw_line_send(&guest->line);
     }
     guest->nics_changed = false;
     guest->forget_from = UINT64_MAX;
@@ -88,7 +88,7 @@ static void send_news(visitor *guest)
 
 static void send_news_if_there_is_room(visitor *guest)
 {
-    if (rails_line_is_open(&guest->line) && guest->line.out.used == 0)
+    if (mw_line_is_open(&guest->line) && guest->line.out.used == 0)
         send_news(guest);
 }
 
@@ -157,8 +157,8 @@ static berth *find_berth(visitor *guest, const rails_note *note)
 static void refuse(visitor *guest, rails_note note, mw_status status, const char *cause)
 {
     note.status = status;
-    note.card = (rails_reader){(const uint8_t *)cause, strlen(cause)};
-    rails_line_send_note(&guest->line, RAILS_CONNECTED, &note);
+    note.card = (mw_reader){(const uint8_t *)cause, strlen(cause)};
+    rails_send_note(&guest->line, RAILS_CONNECTED, &note);
 }
 
 static berth *berth_awaiting(visitor *guest, const rails_fitting *fitting)
@@ -178,8 +178,8 @@ static rails_fitting *on_fitted(rails_fitting *fitting)
     } else if (place) {
         place->endpoint = fitting->endpoint;
         fitting->endpoint = NULL;
-        note.card = (rails_reader){fitting->ours.bytes, fitting->ours.size};
-        rails_line_send_note(&guest->line, RAILS_CONNECTED, &note);
+        note.card = (mw_reader){fitting->ours.bytes, fitting->ours.size};
+        rails_send_note(&guest->line, RAILS_CONNECTED, &note);
     }
     rails_fitting *next = rails_crew_next(&guest->fitters);
     if (next)
@@ -212,7 +212,7 @@ static mw_status start_fitting(visitor *guest, const rails_note *note)
     return status;
 }
 
-static void serve_note(visitor *guest, rails_verb verb, rails_reader *in)
+static void serve_note(visitor *guest, rails_verb verb, mw_reader *in)
 {
     rails_note note;
     rails_get_note(in, &note);
@@ -222,7 +222,7 @@ static void serve_note(visitor *guest, rails_verb verb, rails_reader *in)
     if (old)
         vacate(guest, old);
     if (verb == RAILS_RETIRE) {
-        rails_line_send_note(&guest->line, RAILS_RETIRED, &note);
+        rails_send_note(&guest->line, RAILS_RETIRED, &note);
         return;
     }
     mw_status status = start_fitting(guest, &note);
@@ -233,13 +233,13 @@ static void serve_note(visitor *guest, rails_verb verb, rails_reader *in)
 /* ---- Keys ----------------------------------------------------------------------------------- */
 
 /* What does not fit is asked for again, so the answer starts with what the peer lacks. */
-static void put_grants(visitor *guest, rails_writer *out, mw_op op, mw_entry span,
+static void put_grants(visitor *guest, mw_writer *out, mw_op op, mw_entry span,
                        const mw_registration **last)
 {
     mw_right right = op == MW_WRITE ? MW_RIGHT_PEER_WRITE : MW_RIGHT_PEER_READ;
     for (uint64_t at = span.remote; at < span.remote + span.length; at = (*last)->end) {
         mw_registration *range = mw_region_tree_holding(&guest->rails->windows, at, right);
-        if (!range || out->used - guest->line.message_start > RAILS_MOST_BODY_BYTES / 2)
+        if (!range || out->used - guest->line.message_start > MW_LINE_MOST_BODY_BYTES / 2)
             return;
         rails_grant grant = rails_grant_of(mw_container_of(range, rails_window, range));
         if (range != *last)
@@ -248,23 +248,23 @@ static void put_grants(visitor *guest, rails_writer *out, mw_op op, mw_entry spa
     }
 }
 
-static void serve_question(visitor *guest, rails_reader *in)
+static void serve_question(visitor *guest, mw_reader *in)
 {
     rails_transport *rails = guest->rails;
-    mw_op op = rails_get32(in) == MW_WRITE ? MW_WRITE : MW_READ;
-    uint32_t count = rails_get32(in);
+    mw_op op = mw_get32(in) == MW_WRITE ? MW_WRITE : MW_READ;
+    uint32_t count = mw_get32(in);
     in->malformed |= count > RAILS_MOST_SPANS;
     mw_entry spans[RAILS_MOST_SPANS];
     for (uint32_t i = 0; i < count && !in->malformed; i++) {
-        spans[i].remote = rails_get64(in);
-        spans[i].length = rails_get64(in);
+        spans[i].remote = mw_get64(in);
+        spans[i].length = mw_get64(in);
     }
     if (in->malformed)
         return;
     int8_t verdicts[RAILS_MOST_SPANS];
     rails->host->admit(guest->visit, op, spans, count, verdicts);
-    rails_writer *out = rails_line_begin(&guest->line, RAILS_KEYS);
-    rails_put_bytes(out, verdicts, count);
+    mw_writer *out = mw_line_begin(&guest->line, RAILS_KEYS);
+    mw_put_bytes(out, verdicts, count);
     const mw_registration *last = NULL;
     mw_read_lock(&rails->windows_lock);
     for (uint32_t i = 0; i < count; i++) {
@@ -273,7 +273,7 @@ static void serve_question(visitor *guest, rails_reader *in)
     }
     mw_read_unlock(&rails->windows_lock);
     guest->has_keys = true;
-    rails_line_send(&guest->line);
+    mw_line_send(&guest->line);
 }
 
 /* ---- The line ------------------------------------------------------------------------------- */
@@ -281,8 +281,8 @@ static void serve_question(visitor *guest, rails_reader *in)
 static mw_status serve_one(visitor *guest)
 {
     uint32_t verb = 0;
-    rails_reader in;
-    mw_status status = rails_line_receive(&guest->line, &verb, &in);
+    mw_reader in;
+    mw_status status = mw_line_receive(&guest->line, &verb, &in);
     if (status != MW_OK)
         return status;
     send_news(guest); /* a peer that tripped over a key must not use it again */
@@ -296,7 +296,7 @@ static mw_status serve_one(visitor *guest)
 static void take_turn(visitor *guest)
 {
     pthread_mutex_lock(&guest->lock);
-    mw_status status = rails_line_is_open(&guest->line) ? MW_OK : MW_PENDING;
+    mw_status status = mw_line_is_open(&guest->line) ? MW_OK : MW_PENDING;
     for (int i = 0; i < MESSAGES_PER_TURN && status == MW_OK; i++)
         status = serve_one(guest);
     if (status == MW_OK)
@@ -348,7 +348,7 @@ mw_status rails_accept(void *transport, mw_visit *visit, void **served, uint32_t
     pthread_mutex_unlock(&rails->members_lock);
 
     pthread_mutex_lock(&guest->lock);
-    mw_status status = rails_line_open(&guest->line, fd);
+    mw_status status = mw_line_open(&guest->line, fd);
     send_news_if_there_is_room(guest);
     pthread_mutex_unlock(&guest->lock);
     return status;

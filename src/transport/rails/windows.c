@@ -114,7 +114,7 @@ static mw_status add_regions(rails_transport *rails, rails_window *window, rails
                 port->name, range->memory.device ? range->memory.device->name : "cpu", range->start,
                 range->end, mw_last_error());
         window->reach.allowed |= rails_bit(nic);
-        rails_put_bytes(&window->cards, card.bytes, card.size);
+        mw_put_bytes(&window->cards, card.bytes, card.size);
     }
     window->reach.near = reach.near;
     return window->cards.out_of_memory ? mw_fail_no_memory("its keys") : MW_OK;

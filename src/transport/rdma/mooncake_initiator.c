@@ -114,7 +114,7 @@ static void take_reply(rails_link *link, rails_rail *rail, rdma_handshake *reply
     }
     mw_card card;
     rdma_card_encode(&reply->card, &card);
-    rails_rail_accepted(link, rail, (rails_reader){card.bytes, card.size});
+    rails_rail_accepted(link, rail, (mw_reader){card.bytes, card.size});
 }
 
 void rdma_mooncake_answered(void *handle, const char *json, size_t bytes)
@@ -193,7 +193,7 @@ static bool add_buffer(rails_link *link, const rails_topology *topology, const j
         mw_store32(cards[i], RDMA_KEY_BYTES);
         mw_store32(cards[i] + 4, (uint32_t)json_integer_value(json_array_get(keys, i)));
     }
-    grant.cards = (rails_reader){cards[0], topology->count * sizeof cards[0]};
+    grant.cards = (mw_reader){cards[0], topology->count * sizeof cards[0]};
     if (!link->beacon) {
         rails_grant beacon = grant;
         beacon.access = MW_READ_ONLY; /* it holds the node's data, which probes must not write */

@@ -69,8 +69,8 @@ static json_t *describe_buffer(const lineup *nics, const rails_window *window)
     json_t *keys = json_array();
     for (unsigned i = 0; i < nics->count; i++) {
         bool registered = grant.reach.allowed & rails_bit(nics->order[i]);
-        rails_reader card = rails_card_for(grant.cards, grant.reach.allowed, nics->order[i]);
-        json_array_append_new(keys, json_integer(registered ? rails_get32(&card) : 0));
+        mw_reader card = rails_card_for(grant.cards, grant.reach.allowed, nics->order[i]);
+        json_array_append_new(keys, json_integer(registered ? mw_get32(&card) : 0));
     }
     /* Local keys mean nothing to a peer, but their number is checked. */
     return json_pack("{s:s, s:I, s:I, s:O, s:o}", "name", window->location, "addr",
