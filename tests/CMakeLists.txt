@@ -104,7 +104,8 @@ foreach(vendor ${gpu_vendors})
     moonwire_test(${vendor}.conformance.${transport} ${with_sim} ${vendor}
                   $<TARGET_FILE:test_conformance> ${transport} on-${vendor})
   endforeach()
-  add_executable(test_gpu_ipc_${vendor} gpu_ipc/fallback.c gpu_ipc/loans.c gpu_ipc/main.c)
+  add_executable(test_gpu_ipc_${vendor} gpu_ipc/fallback.c gpu_ipc/holds.c gpu_ipc/loans.c
+                                        gpu_ipc/main.c)
   target_link_libraries(test_gpu_ipc_${vendor} PRIVATE test_support moonwire sim_${vendor})
   moonwire_test(${vendor}.gpu_ipc ${with_sim} ${vendor} $<TARGET_FILE:test_gpu_ipc_${vendor}> ${vendor})
 endforeach()

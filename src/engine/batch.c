@@ -29,6 +29,17 @@ void mw_batch_discard(mw_batch *batch)
     mw_batch_release(batch);
 }
 
+void mw_batches_await(mw_core *core)
+{
+    for (uint32_t slot = 0; slot < atomic_load(&core->batches.slot_count); slot++) {
+        mw_batch *batch = mw_handle_acquire_slot(&core->batches, slot);
+        if (!batch)
+            continue;
+        mw_latch_wait(&batch->ended, MW_NEVER);
+        mw_batch_release(batch);
+    }
+}
+
 void mw_batches_destroy(mw_core *core)
 {
     for (uint32_t slot = 0; slot < atomic_load(&core->batches.slot_count); slot++) {

@@ -86,6 +86,9 @@ void mw_batch_release(mw_batch *batch);
 /* Revokes an ended batch's handle and drops the reference. */
 void mw_batch_discard(mw_batch *batch);
 
+/* Once all have been stopped. A device may keep their slices for a while after a reset. */
+void mw_batches_await(mw_core *core);
+
 /* When the engine is destroyed and every batch has ended. */
 void mw_batches_destroy(mw_core *core);
 
