@@ -218,6 +218,8 @@ mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb
     mw_gate *gate = NULL;
     if (status == MW_OK && request->after)
         status = mw_gate_create(batch, request->after, &gate);
+    batch->held = gate != NULL; /* already, since it may be stopped while it waits for room */
+    batch->gate = gate;
     if (status != MW_OK)
         mw_set_error("request to peer %s: %s", peer->name, mw_last_error());
     else
@@ -227,8 +229,6 @@ mw_status mw_batch_submit(mw_core *core, const mw_request *request, mw_verb verb
         mw_batch_release(batch);
         return status;
     }
-    batch->held = gate != NULL;
-    batch->gate = gate;
     check_and_publish(core, batch);
 
     mw_peer_lock(peer);
