@@ -33,3 +33,39 @@ PAIR_TEST(a_transfer_stopped_while_it_waits_for_room_does_not_wait_for_its_strea
     sim_gpu_stream_free(stream);
     assert_status(status, MW_ERR_RESTARTED);
 }
+
+static int clear_waiting_scene(void **state)
+{
+    sim_gpu_closing_waits(false);
+    return clear_scene(state);
+}
+
+TEST_WITH(a_mapping_whose_closing_waits_for_a_held_stream_does_not_stall_the_transfer, NULL,
+          clear_waiting_scene)
+{
+    static uint8_t host[8];
+    pair *p = PAIR(.settings = SETTINGS("stall_timeout=3s"));
+    mw_entry of_host = {host, p->target.base, sizeof host};
+    assert_ok(mw_register(p->engine, host, sizeof host, MW_LOCAL_ONLY));
+    assert_ok(mw_write(p->engine, p->peer, &of_host, 1));
+    warm_up(p);
+    memset(p->local, 6, MIB);
+    sim_gpu_closing_waits(true);
+    void *stream = sim_gpu_stream(0);
+    sim_gpu_stream_hold(stream, true);
+    mw_transfer awaited = write_after(p, stream, MW_REQUEST());
+    assert_ok(mw_transfer_hold_stream(p->engine, awaited, &MW_STREAM(.handle = stream)));
+
+    /* Stopping this one resets the link, which closes its mappings. */
+    long closed = sim_gpu_calls("IpcCloseMemHandle");
+    target_pause(&p->target);
+    mw_request doomed =
+        MW_REQUEST(.op = MW_READ, .entries = &of_host, .entry_count = 1, .time_limit_ms = 50);
+    assert_status(finish(p, start_request(p, doomed)), MW_ERR_TIMEOUT);
+    target_resume(&p->target);
+    assert_eventually(sim_gpu_calls("IpcCloseMemHandle") > closed);
+
+    sim_gpu_stream_free(stream);
+    assert_ok(finish(p, awaited));
+    assert_true(all_bytes_are(p->target.memory, 6, MIB));
+}

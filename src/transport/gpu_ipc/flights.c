@@ -222,7 +222,8 @@ bool ipc_flights_start(ipc_link *link, mw_traffic traffic)
             prospect outlook = survey(link, queue->next, &first);
             if (outlook == NOT_GRANTED && queue->question == IPC_UNASKED)
                 ask(link, traffic);
-            if (outlook == BEING_MAPPED || queue->question == IPC_AWAITING_ANSWER)
+            if (queue->question == IPC_AWAITING_ANSWER ||
+                (outlook == BEING_MAPPED && !ipc_mappings_are_stuck()))
                 return started;
             if (outlook == READY)
                 launch(link, queue, number, &first);

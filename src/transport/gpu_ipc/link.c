@@ -146,12 +146,19 @@ static void set_timer(ipc_link *link)
     link->timer_is_set = true;
 }
 
+/* The helper may get stuck, and then such a slice is declined. */
+static bool waits_for_helper(const ipc_link *link)
+{
+    return link->has_helper &&
+           (link->queues[MW_TRAFFIC_SMALL].next || link->queues[MW_TRAFFIC_BULK].next);
+}
+
 void ipc_link_work_and_leave(ipc_link *link)
 {
     if (take_turn(link))
         link->last_moved = mw_now();
     bool tended = ipc_grants_tend(link);
-    if ((link->flight_count > 0 || !tended) && !link->timer_is_set)
+    if ((link->flight_count > 0 || !tended || waits_for_helper(link)) && !link->timer_is_set)
         set_timer(link);
     pthread_mutex_unlock(&link->lock);
 }

@@ -1,16 +1,39 @@
 #include "transport/gpu_ipc/mappings.h"
 
 #include "base/buckets.h"
+#include "base/clock.h"
 #include "base/error.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#define LONGEST_CALL (250 * MW_MILLISECOND)
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static mw_buckets mappings;
+static _Atomic int64_t stuck_at = MW_NEVER;
+
+static void enter(void)
+{
+    pthread_mutex_lock(&lock);
+    stuck_at = mw_now() + LONGEST_CALL;
+}
+
+static void leave(void)
+{
+    stuck_at = MW_NEVER;
+    pthread_mutex_unlock(&lock);
+}
+
+bool ipc_mappings_are_stuck(void)
+{
+    int64_t now = mw_now();
+    return now >= stuck_at;
+}
 
 static ipc_mapping *find(mw_list *chain, const mw_device_ops *device, const mw_ipc_handle *handle)
 {
@@ -41,7 +64,7 @@ static ipc_mapping *make(mw_list *chain, const mw_device_ops *device, int index,
 
 ipc_mapping *ipc_mapping_open(const mw_device_ops *device, int index, const mw_ipc_handle *handle)
 {
-    pthread_mutex_lock(&lock);
+    enter();
     if (!mappings.chains[0].next)
         mw_buckets_init(&mappings);
     mw_list *chain = mw_bucket(&mappings, XXH64(handle->bytes, handle->size, 0));
@@ -50,17 +73,17 @@ ipc_mapping *ipc_mapping_open(const mw_device_ops *device, int index, const mw_i
         mapping = make(chain, device, index, handle);
     if (mapping)
         mapping->users++;
-    pthread_mutex_unlock(&lock);
+    leave();
     return mapping;
 }
 
 void ipc_mapping_close(ipc_mapping *mapping)
 {
-    pthread_mutex_lock(&lock);
+    enter();
     if (--mapping->users == 0) {
         mw_list_remove(&mapping->node);
         mapping->device->close_handle(mapping->index, mapping->base);
         free(mapping);
     }
-    pthread_mutex_unlock(&lock);
+    leave();
 }

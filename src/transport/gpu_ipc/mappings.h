@@ -20,4 +20,7 @@ typedef struct ipc_mapping {
 ipc_mapping *ipc_mapping_open(const mw_device_ops *device, int index, const mw_ipc_handle *handle);
 void ipc_mapping_close(ipc_mapping *mapping);
 
+/* Whether such a call has long been waiting, perhaps for a stream that waits for a transfer. */
+bool ipc_mappings_are_stuck(void);
+
 #endif

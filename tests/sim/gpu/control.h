@@ -58,6 +58,9 @@ const char *sim_gpu_failed_call(void);
 void sim_gpu_fail_named(const char *name_without_prefix, long times);
 long sim_gpu_calls(const char *name_without_prefix);
 
+/* Has closing a mapping wait for all earlier work, as freeing does and a real runtime may. */
+void sim_gpu_closing_waits(bool waits);
+
 /* Streams, events, pinned and registered blocks, allocations and open mappings. */
 long sim_gpu_live_objects(void);
 

@@ -2,9 +2,12 @@
  * A handle points, through /proc/PID/fd, at a listing in the exporter's arena, and the listing at
  * the bytes. Freeing the allocation erases the listing.
  */
+#include "control.h"
 #include "model/memory.h"
+#include "model/queue.h"
 
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
@@ -145,8 +148,17 @@ status ipc_open(void **pointer, const ipc_handle *handle, unsigned flags)
     return result;
 }
 
+static atomic_bool closing_waits;
+
+void sim_gpu_closing_waits(bool waits)
+{
+    closing_waits = waits;
+}
+
 status ipc_close(void *pointer)
 {
+    if (closing_waits)
+        await_all_devices();
     block *memory = block_at(pointer);
     require(memory && memory->kind == IMPORTED && memory->base == pointer,
             "a mapping must be closed once for each open, by the address that was opened");
