@@ -120,7 +120,8 @@ typedef struct mw_transport_host {
     /* Reports a broken link, which the engine will reset. After MW_ERR_UNREACHABLE on a link that
      * was up, it tries the same transport once more; after any other status it moves on to the
      * next, if there is one. Unless the status is MW_ERR_UNSUPPORTED, it has the transport
-     * `connect` again from time to time, and moves back once that is `ready`. */
+     * `connect` again from time to time, and moves back once that is `ready`. MW_ERR_DEVICE says
+     * that a copy failed, not the link, which is only remade: `decline` that slice first. */
     void (*fail)(mw_route *route, mw_status status, const char *cause);
 
     /* Judges a peer's access to each span's `remote` and `length`, which are addresses of ours.

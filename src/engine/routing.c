@@ -143,6 +143,8 @@ static bool is_live(const mw_route *route)
 static mw_recovery judge_route(mw_route *route, mw_status status, const char *cause)
 {
     mw_peer_state *peer = route->peer;
+    if (status == MW_ERR_DEVICE && !mw_is_mooncake(peer))
+        return MW_RECOVER_LIMITED; /* the path is not to blame */
     bool may_be_the_peer = status == MW_ERR_UNREACHABLE;
     bool second_chance = may_be_the_peer && peer->state == MW_LINK_UP && !route->broke_last_time;
     route->broke_last_time = !mw_list_empty(&peer->batches);

@@ -65,6 +65,35 @@ PAIR_TEST(staging_makes_up_for_a_call_that_fails)
     assert_int_equal(sim_gpu_live_objects(), objects);
 }
 
+PAIR_TEST(a_failed_copy_for_tcp_ends_no_other_transfer)
+{
+    static uint8_t host[8];
+    pair *p = PAIR(0);
+    mw_engine engine = 0;
+    target_start(&p->third, "tcp", MIB, NULL);
+    assert_ok(target_register(&p->third, 0, MIB, MW_READ_WRITE));
+    mw_peer peer = open_second(p, "tcp", p->third.name, &engine);
+    assert_ok(mw_register(engine, host, sizeof host, MW_LOCAL_ONLY));
+    void *stream = sim_gpu_stream(0);
+    for (int round = 0; round < 2; round++) {
+        sim_gpu_stream_hold(stream, true);
+        mw_transfer bystander = 0;
+        assert_ok(mw_submit(engine,
+                            &MW_REQUEST(.peer = peer, .op = MW_READ, .entry_count = 1,
+                                        .entries = &(mw_entry){host, p->third.base, sizeof host},
+                                        .after = &MW_STREAM(.handle = stream)),
+                            &bystander));
+        sim_gpu_fail_named("MemcpyAsync", 1);
+        mw_entry entry = {p->base, p->third.base, MIB};
+        assert_status((round == 0 ? mw_write : mw_read)(engine, peer, &entry, 1), MW_ERR_DEVICE);
+        assert_error_mentions("injected fault");
+        sim_gpu_stream_hold(stream, false);
+        assert_ok(mw_transfer_wait(engine, bystander, PATIENCE_MS));
+    }
+    sim_gpu_stream_free(stream);
+    assert_ok(mw_engine_destroy(engine));
+}
+
 TEST(turning_direct_routes_off_turns_handles_off)
 {
     mw_engine engine = 0;

@@ -58,14 +58,35 @@ static bool succeeded(tcp_lane *lane, tcp_result result)
 {
     if (result == TCP_BROKEN && errno == EFAULT)
         break_lane(lane, MW_ERR_SYSTEM, "registered memory is no longer mapped");
-    else if (result == TCP_BROKEN && errno == ENODEV)
-        break_lane(lane, MW_ERR_DEVICE, mw_last_error());
     else if (result == TCP_BROKEN && errno == EBADMSG)
         break_lane(lane, MW_ERR_CHECKSUM, "the size of a reply was damaged on its way");
     else if (result == TCP_BROKEN)
         break_lane(lane, MW_ERR_UNREACHABLE,
                    errno == 0 ? "the connection was closed" : mw_errno_text(errno));
     return result == TCP_DONE;
+}
+
+/* A frame cannot be left half done, so the connection goes. Only this slice's transfer is to
+ * blame, though; the others go again, as after any break. */
+static bool copied(tcp_lane *lane, mw_slice *slice, bool well)
+{
+    if (well)
+        return true;
+    const mw_lanes *set = lane->base.set;
+    mw_slice **place = &lane->oldest;
+    while (*place != slice)
+        place = &(*place)->next;
+    *place = slice->next;
+    lane->slice_count--;
+    lane->base.unanswered_bytes -= slice->bytes;
+    set->host->decline(set->route, slice, MW_ERR_DEVICE, mw_last_error());
+    break_lane(lane, MW_ERR_DEVICE, mw_last_error());
+    return false;
+}
+
+static bool carried(tcp_lane *lane, mw_slice *slice, tcp_result result)
+{
+    return copied(lane, slice, result != TCP_BROKEN || errno != ENODEV) && succeeded(lane, result);
 }
 
 /* ---- Replies -------------------------------------------------------------------------------- */
@@ -75,13 +96,6 @@ static bool malformed(tcp_lane *lane)
     break_lane(lane, lane->checksum ? MW_ERR_CHECKSUM : MW_ERR_PROTOCOL,
                "it sent a malformed reply");
     return false;
-}
-
-static bool copied(tcp_lane *lane, bool well)
-{
-    if (!well)
-        break_lane(lane, MW_ERR_DEVICE, mw_last_error());
-    return well;
 }
 
 static bool apply_verdicts(tcp_lane *lane, mw_slice *slice, const uint8_t *bytes)
@@ -123,8 +137,9 @@ static bool unpack_reply(tcp_lane *lane, mw_slice *slice)
     uint32_t spans = slice->op == MW_READ ? slice->count : 0;
     if (left - header.count != tcp_spans_bytes(slice->spans, spans))
         return malformed(lane);
-    return copied(lane, mw_scatter(lane->stager, frame + TCP_HEADER_BYTES + header.count,
-                                   slice->spans, spans));
+    return copied(
+        lane, slice,
+        mw_scatter(lane->stager, frame + TCP_HEADER_BYTES + header.count, slice->spans, spans));
 }
 
 /* False if there is nothing more to do for now. */
@@ -166,7 +181,8 @@ static mw_slice *pop_oldest(tcp_lane *lane)
 
 static bool read_data(tcp_lane *lane)
 {
-    if (!succeeded(lane, tcp_receive(lane->stager, lane->watch.fd, lane->input, &lane->incoming)) ||
+    if (!carried(lane, lane->oldest,
+                 tcp_receive(lane->stager, lane->watch.fd, lane->input, &lane->incoming)) ||
         (lane->checksum && !unpack_reply(lane, lane->oldest)))
         return false;
     lane->receiving = false;
@@ -189,7 +205,7 @@ static bool receive_replies(tcp_lane *lane)
 
 /* ---- Requests ------------------------------------------------------------------------------- */
 
-static bool seal_request(tcp_lane *lane, const mw_slice *slice)
+static bool seal_request(tcp_lane *lane, mw_slice *slice)
 {
     tcp_output *output = &lane->output;
     uint32_t spans = slice->op == MW_WRITE ? slice->count : 0;
@@ -200,7 +216,8 @@ static bool seal_request(tcp_lane *lane, const mw_slice *slice)
         return false;
     }
     memcpy(frame, output->head, output->head_bytes);
-    if (!copied(lane, mw_gather(lane->stager, frame + output->head_bytes, slice->spans, spans)))
+    if (!copied(lane, slice,
+                mw_gather(lane->stager, frame + output->head_bytes, slice->spans, spans)))
         return false;
     output->head_bytes = 0;
     output->payload = tcp_envelope_seal(&lane->outgoing_envelope);
@@ -236,7 +253,7 @@ static bool send_requests(tcp_lane *lane)
 {
     uint64_t sent = 0;
     while (sent < lane->frame_bytes && (lane->sending || start_request(lane))) {
-        if (!succeeded(lane, tcp_send(lane->stager, lane->watch.fd, &lane->output)))
+        if (!carried(lane, lane->newest, tcp_send(lane->stager, lane->watch.fd, &lane->output)))
             break;
         lane->sending = false;
         sent += lane->newest->op == MW_WRITE ? lane->newest->bytes : TCP_HEADER_BYTES;
