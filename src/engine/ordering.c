@@ -7,6 +7,8 @@
 
 #include <stdlib.h>
 
+enum { MOST_BUSY_STREAMS = 16, PASSES_PER_FULL_ONE = 256 };
+
 #define FIRST_NAP (5 * MW_MICROSECOND)
 #define LONGEST_NAP (250 * MW_MICROSECOND)
 
@@ -61,15 +63,36 @@ void mw_gate_drop(mw_gate *gate)
     free(gate);
 }
 
-static bool try_to_open(mw_gate *gate)
+/* Those that one pass has found at work, and whose later gates it need not ask about. */
+typedef struct busy_streams {
+    unsigned count, most;
+    stream_on_device streams[MOST_BUSY_STREAMS];
+} busy_streams;
+
+static bool is_busy(const busy_streams *busy, const stream_on_device *stream)
+{
+    for (const stream_on_device *each = busy->streams; each < busy->streams + busy->count; each++) {
+        if (each->handle == stream->handle && each->index == stream->index &&
+            each->device == stream->device)
+            return true;
+    }
+    return false;
+}
+
+static bool try_to_open(mw_gate *gate, busy_streams *busy)
 {
     mw_batch *batch = gate->batch;
     bool reached = mw_latch_raised(&batch->ended);
+    if (!reached && is_busy(busy, &gate->stream))
+        return false;
     const char *failure =
         reached ? NULL
                 : gate->stream.device->event_query(gate->stream.index, gate->event, &reached);
-    if (!reached && !failure)
+    if (!reached && !failure) {
+        if (busy->count < busy->most)
+            busy->streams[busy->count++] = gate->stream;
         return false;
+    }
     mw_peer_lock(batch->peer);
     batch->gate = NULL;
     if (failure && !batch->over)
@@ -90,6 +113,7 @@ static void *keep_gates(void *argument)
     mw_gatekeeper *keeper = argument;
     mw_list gates;
     mw_list_init(&gates);
+    unsigned passes = 0;
     for (int64_t nap = FIRST_NAP;; nap = MW_MIN(nap + nap / 4, LONGEST_NAP)) {
         pthread_mutex_lock(&keeper->lock);
         while (mw_list_empty(&gates) && mw_list_empty(&keeper->arrivals) && !keeper->stopping)
@@ -100,8 +124,10 @@ static void *keep_gates(void *argument)
         pthread_mutex_unlock(&keeper->lock);
         if (mw_list_empty(&gates))
             return NULL;
+        /* Now and then all are asked, since a default stream's handle may stand for several. */
+        busy_streams busy = {.most = ++passes % PASSES_PER_FULL_ONE ? MOST_BUSY_STREAMS : 0};
         mw_list_for_each (node, &gates) {
-            if (try_to_open(mw_container_of(node, mw_gate, node)))
+            if (try_to_open(mw_container_of(node, mw_gate, node), &busy))
                 nap = FIRST_NAP;
         }
         if (!mw_list_empty(&gates))

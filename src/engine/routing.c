@@ -294,13 +294,20 @@ void mw_routing_choose(mw_peer_state *peer, const mw_message *welcome)
     mw_peer_lock(peer);
     mw_route *route = pick(peer, welcome);
     mw_peer_unlock(peer);
-    if (route)
+    if (route) {
         work(route);
-    else
-        mw_session_fail(peer, MW_ERR_UNSUPPORTED, MW_RECOVER_NEVER,
-                        "it offers only %s, which this engine does not use; give both ends the "
-                        "same protocol, or auto",
-                        welcome->transports);
+        return;
+    }
+    char offered[MW_CAUSE_SIZE];
+    mw_copy_text(offered, sizeof offered, welcome->transports);
+    for (char *understudy = NULL; (understudy = strstr(offered, ",+"));) {
+        const char *rest = strchrnul(understudy + 1, ',');
+        memmove(understudy, rest, strlen(rest) + 1);
+    }
+    mw_session_fail(peer, MW_ERR_UNSUPPORTED, MW_RECOVER_NEVER,
+                    "it offers only %s, which this engine does not use; give both ends the same "
+                    "protocol, or auto",
+                    offered);
 }
 
 /* ---- For transports ------------------------------------------------------------------------- */

@@ -138,3 +138,13 @@ PAIR_TEST(another_machine_is_staged_to_unless_handles_were_demanded)
     assert_ok(mw_engine_destroy(engines[0]));
     assert_ok(mw_engine_destroy(engines[1]));
 }
+
+PAIR_TEST(the_routes_for_other_memory_do_not_let_in_a_peer_that_has_only_them)
+{
+    pair *p = PAIR(0);
+    mw_engine engine = 0;
+    assert_ok(mw_engine_create(&MW_ENGINE_OPTIONS(.protocol = "tcp"), &engine));
+    assert_status(mw_peer_open(engine, p->peer_name, &(mw_peer){0}), MW_ERR_UNSUPPORTED);
+    assert_error_mentions("offers only gpu_ipc, which");
+    assert_ok(mw_engine_destroy(engine));
+}

@@ -69,3 +69,28 @@ TEST_WITH(a_mapping_whose_closing_waits_for_a_held_stream_does_not_stall_the_tra
     assert_ok(finish(p, awaited));
     assert_true(all_bytes_are(p->target.memory, 6, MIB));
 }
+
+PAIR_TEST(transfers_that_wait_for_one_stream_cost_little_more_than_one)
+{
+    enum { WAITING = 500 };
+    static mw_transfer transfers[WAITING];
+    pair *p = PAIR(0);
+    void *stream = sim_gpu_stream(0);
+    sim_gpu_stream_hold(stream, true);
+    mw_entry entry = entry_of(p, 0, 0, 8);
+    mw_request request = {
+        .op = MW_WRITE, .entries = &entry, .entry_count = 1, .after = &MW_STREAM(.handle = stream)};
+    for (size_t i = 0; i < WAITING; i++)
+        transfers[i] = start_request(p, request);
+    sleep_ms(50);
+    long before = sim_gpu_calls("EventQuery");
+    int64_t since = now_ms();
+    sleep_ms(100);
+    long queries = sim_gpu_calls("EventQuery") - before;
+    int64_t milliseconds = now_ms() - since;
+    sim_gpu_stream_hold(stream, false);
+    for (size_t i = 0; i < WAITING; i++)
+        assert_ok(finish(p, transfers[i]));
+    sim_gpu_stream_free(stream);
+    assert_in_range(queries, 0, WAITING + 20 * milliseconds);
+}

@@ -248,6 +248,7 @@ static const char *event_query(int index, void *event, bool *reached)
 static gpu_error make_handle(const mw_memory *memory, mw_ipc_handle *handle)
 {
     GPU(IpcMemHandle_t) theirs;
+    memset(&theirs, 0, sizeof theirs); /* a runtime need not fill it all */
     size_t bytes = 0;
     /* A range that runs on into another allocation has no one handle. */
     if (sizeof theirs > sizeof handle->bytes ||

@@ -109,6 +109,10 @@ static void open_next(ipc_link *link)
     else if (link->state == IPC_OPEN)
         ipc_link_warn_once(link, mw_last_error());
     link->last_progress = mw_now();
+    for (ipc_queue *queue = link->queues; queue < link->queues + MW_TRAFFIC_KINDS; queue++) {
+        if (queue->next && queue->question != IPC_AWAITING_ANSWER)
+            queue->taken_at = link->last_progress;
+    }
 }
 
 static void close_next(ipc_link *link)
