@@ -358,7 +358,8 @@ mw_status mw_transfer_entries(mw_engine engine, mw_transfer transfer, size_t fir
                               mw_status *statuses);
 
 /* Returns MW_OK once the transfer has ended, within some tens of milliseconds whatever the peer
- * does. Entries that had not finished get MW_ERR_CANCELLED. Other transfers go on. */
+ * does, unless hardware must first let go of the buffer: docs/guarantees.md says where.
+ * Entries that had not finished get MW_ERR_CANCELLED. Other transfers go on. */
 mw_status mw_transfer_cancel(mw_engine engine, mw_transfer transfer);
 
 /* Has the work that the stream gets from now on wait until the transfer has ended, in any way. The

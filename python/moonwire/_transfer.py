@@ -60,7 +60,7 @@ class Transfer(Coroutine[Any, None, None]):
             raise failure
 
     def cancel(self) -> None:
-        """Returns once it has ended, within some tens of milliseconds whatever the peer does."""
+        """Returns once it has ended: whatever the peer does, as soon as the hardware lets go."""
         _native.cancel(self._engine._core.handle, self._handle)
         self.done()
 
