@@ -97,17 +97,30 @@ static void queue_reply(served_lane *lane, mw_op op)
     queue_header(lane, TCP_FRAME_REPLY, lane->refused > 0 ? lane->span_count : 0);
 }
 
-static void admit_request(served_lane *lane, mw_op op)
+static void pass_over_refused(served_lane *lane, mw_op op)
 {
-    enter_frame(lane, op == MW_WRITE ? RECEIVING_WRITE : SENDING_READ);
-    lane->refused =
-        lane->host->admit(lane->visit, op, lane->spans, lane->span_count, lane->verdicts);
     for (uint32_t i = 0; lane->refused > 0 && i < lane->span_count; i++) {
         if (lane->verdicts[i] != MW_OK && op == MW_WRITE)
             lane->spans[i].local = NULL; /* its data comes all the same */
         else if (lane->verdicts[i] != MW_OK)
             lane->spans[i].length = 0;
     }
+}
+
+static void admit_request(served_lane *lane, mw_op op)
+{
+    enter_frame(lane, op == MW_WRITE ? RECEIVING_WRITE : SENDING_READ);
+    lane->refused =
+        lane->host->admit(lane->visit, op, lane->spans, lane->span_count, lane->verdicts);
+    pass_over_refused(lane, op);
+}
+
+/* Hanging up instead would have the initiator take us for dead, and end its other transfers. */
+static void blame_device(served_lane *lane, mw_op op)
+{
+    lane->refused = lane->span_count;
+    memset(lane->verdicts, MW_ERR_DEVICE, lane->span_count);
+    pass_over_refused(lane, op);
 }
 
 static void begin_request(served_lane *lane, mw_op op)
@@ -153,6 +166,10 @@ static tcp_result read_request(served_lane *lane)
 static tcp_result receive_write(served_lane *lane)
 {
     tcp_result result = tcp_receive(lane->stager, lane->watch.fd, &lane->input, &lane->incoming);
+    if (result == TCP_BROKEN && errno == ENODEV) {
+        blame_device(lane, MW_WRITE);
+        return TCP_DONE; /* and then the rest is discarded */
+    }
     if (result == TCP_DONE) {
         leave_frame(lane);
         queue_reply(lane, MW_WRITE);
@@ -160,8 +177,24 @@ static tcp_result receive_write(served_lane *lane)
     return result;
 }
 
-/* Serves a whole request, and puts the reply in its place. False: it is malformed or too large, or
- * a device failed. */
+/* False if there is no memory for it. */
+static bool fill_reply(served_lane *lane, mw_op op)
+{
+    uint32_t verdicts = lane->refused > 0 ? lane->span_count : 0;
+    uint32_t read = op == MW_READ ? lane->span_count : 0;
+    uint8_t *reply = tcp_envelope_fill(&lane->envelope, TCP_HEADER_BYTES + verdicts +
+                                                            tcp_spans_bytes(lane->spans, read));
+    if (!reply)
+        return false;
+    tcp_header_encode((tcp_header){TCP_FRAME_REPLY, verdicts}, reply);
+    memcpy(reply + TCP_HEADER_BYTES, lane->verdicts, verdicts);
+    if (mw_gather(lane->stager, reply + TCP_HEADER_BYTES + verdicts, lane->spans, read))
+        return true;
+    blame_device(lane, op);
+    return fill_reply(lane, op);
+}
+
+/* Serves a whole request, and puts the reply in its place. False: it is malformed or too large. */
 static bool serve_from_envelope(served_lane *lane, const uint8_t *frame)
 {
     tcp_header header;
@@ -178,17 +211,9 @@ static bool serve_from_envelope(served_lane *lane, const uint8_t *frame)
         return false;
 
     admit_request(lane, op);
-    bool served = mw_scatter(lane->stager, frame + head_bytes, lane->spans, written);
-    uint32_t verdicts = lane->refused > 0 ? header.count : 0;
-    uint32_t read = header.count - written;
-    uint8_t *reply = tcp_envelope_fill(&lane->envelope, TCP_HEADER_BYTES + verdicts +
-                                                            tcp_spans_bytes(lane->spans, read));
-    served = served && reply;
-    if (served) {
-        tcp_header_encode((tcp_header){TCP_FRAME_REPLY, verdicts}, reply);
-        memcpy(reply + TCP_HEADER_BYTES, lane->verdicts, verdicts);
-        served = mw_gather(lane->stager, reply + TCP_HEADER_BYTES + verdicts, lane->spans, read);
-    }
+    if (!mw_scatter(lane->stager, frame + head_bytes, lane->spans, written))
+        blame_device(lane, op);
+    bool served = fill_reply(lane, op);
     if (served)
         count_request(lane, op);
     leave_frame(lane);
@@ -240,6 +265,23 @@ static void pulse_if_due(served_lane *lane)
         queue_header(lane, TCP_FRAME_PULSE, 0);
 }
 
+/* A read's reply can be taken back until it has begun to leave. After that a device's failure
+ * breaks the connection, and the initiator asks again. */
+static tcp_result send_output(served_lane *lane)
+{
+    tcp_output *output = &lane->output;
+    tcp_result result = tcp_send(lane->stager, lane->watch.fd, output);
+    size_t reply_bytes = TCP_HEADER_BYTES + (lane->refused > 0 ? lane->span_count : 0);
+    if (result != TCP_BROKEN || errno != ENODEV || lane->state != SENDING_READ ||
+        output->head_bytes - output->head_sent < reply_bytes)
+        return result;
+    blame_device(lane, MW_READ);
+    output->head_bytes -= reply_bytes;
+    output->payload = tcp_payload_of(lane->spans, 0);
+    queue_header(lane, TCP_FRAME_REPLY, lane->span_count);
+    return tcp_send(lane->stager, lane->watch.fd, output);
+}
+
 /* One turn: take in writes until the input runs dry or a read needs its answer, then send. The
  * replies to many small writes thus share a packet. Returns the events to wait for, or 0. */
 static uint32_t serve(served_lane *lane)
@@ -254,7 +296,7 @@ static uint32_t serve(served_lane *lane)
     pulse_if_due(lane);
 
     if (lane->output.head_bytes > 0 || is_answering(lane)) {
-        tcp_result output = tcp_send(lane->stager, lane->watch.fd, &lane->output);
+        tcp_result output = send_output(lane);
         if (output != TCP_DONE)
             return output == TCP_WAIT ? EPOLLOUT : 0;
     }
