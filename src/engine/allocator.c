@@ -205,9 +205,12 @@ static mw_status allocate_on_device(mw_registration *node)
         memory->address = address;
         failure = memory->device->identify(memory);
     }
-    if (failure)
-        return mw_fail(MW_ERR_DEVICE, "cannot allocate %" PRIu64 " bytes: %s", memory->length,
-                       failure);
+    if (failure) {
+        char location[MW_LABEL_SIZE];
+        mw_memory_location(memory, location);
+        return mw_fail(MW_ERR_DEVICE, "cannot allocate %" PRIu64 " bytes at %s: %s", memory->length,
+                       location, failure);
+    }
     node->start = (uintptr_t)address;
     node->end = node->start + memory->length;
     return MW_OK;
