@@ -1,6 +1,5 @@
 # Stand-ins for vendors' libraries, and the product's modules built against them, in sims/NAME of
 # the build folder. Nothing here is installed.
-pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 add_custom_target(sims DEPENDS moonwire_command)
 
 # Builds the sources in the product's FOLDER as MODULE, for the simulator NAME, on LIBRARY.
