@@ -233,7 +233,9 @@ static gpu_error query(gpu_event event, bool *reached)
     *reached = error == GPU(Success);
     if (error != GPU(ErrorNotReady))
         return error;
-    (void)GPU(GetLastError)();
+    /* Some runtimes keep it as the last error. Any other there is the program's. */
+    if (GPU(PeekAtLastError)() == GPU(ErrorNotReady))
+        (void)GPU(GetLastError)();
     return GPU(Success);
 }
 

@@ -44,7 +44,7 @@ bool sim_gpu_error_pending(void);
 
 /*
  * The nth vendor call from now fails once, without side effect; 0 disarms. GetLastError,
- * GetErrorString and queries that would say "not ready" are passed over.
+ * PeekAtLastError, GetErrorString and queries that would say "not ready" are passed over.
  */
 void sim_gpu_fail_call(long nth);
 

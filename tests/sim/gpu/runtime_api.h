@@ -108,6 +108,7 @@ SIM_GPU_CALL(IpcOpenMemHandle, void **pointer, SIM_GPU_HANDLE handle, unsigned f
 SIM_GPU_CALL(IpcCloseMemHandle, void *pointer);
 
 SIM_GPU_CALL(GetLastError, void);
+SIM_GPU_CALL(PeekAtLastError, void);
 const char *SIM_GPU_NAME(GetErrorString)(SIM_GPU_ERROR error);
 
 #endif

@@ -198,6 +198,11 @@ status API(GetLastError)(void)
     return error;
 }
 
+status API(PeekAtLastError)(void)
+{
+    return this_thread.last_error;
+}
+
 const char *API(GetErrorString)(status error)
 {
     static const struct {
