@@ -1,4 +1,3 @@
-pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 set(MOONWIRE_TEST_ENVS ${PROJECT_BINARY_DIR}/env CACHE PATH "Where tools/environment installs")
 
@@ -100,7 +99,10 @@ if(NOT MOONWIRE_SANITIZE)
   list(APPEND gpu_vendors hip maca musa)
 endif()
 foreach(vendor ${gpu_vendors})
+  moonwire_test(${vendor}.simulator ${with_sim} ${vendor} $<TARGET_FILE:sim_${vendor}_selftest>)
   foreach(transport tcp gpu_ipc)
+    moonwire_test(${vendor}.devices.${transport} ${with_sim} ${vendor}
+                  $<TARGET_FILE:test_devices_sim_${vendor}> ${transport})
     moonwire_test(${vendor}.conformance.${transport} ${with_sim} ${vendor}
                   $<TARGET_FILE:test_conformance> ${transport} on-${vendor})
   endforeach()
@@ -110,6 +112,9 @@ foreach(vendor ${gpu_vendors})
   moonwire_test(${vendor}.gpu_ipc ${with_sim} ${vendor} $<TARGET_FILE:test_gpu_ipc_${vendor}> ${vendor})
 endforeach()
 moonwire_test(cuda.conformance.shm ${with_sim} cuda $<TARGET_FILE:test_conformance> shm on-cuda)
+foreach(route tcp-guarded shm auto mooncake)
+  moonwire_test(cuda.devices.${route} ${with_sim} cuda $<TARGET_FILE:test_devices_sim_cuda> ${route})
+endforeach()
 
 test_program(exhaustion moonwire_core moonwire_builtins)
 target_link_options(test_exhaustion PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)

@@ -1,0 +1,86 @@
+/* Two engines, buffers on both sides, and a copy on the host of what each buffer should hold.
+ * Tests declared with DEVICE_TEST get it all taken down and, on a simulator, checked for leaks. */
+#ifndef TESTS_DEVICES_SCENE_H
+#define TESTS_DEVICES_SCENE_H
+
+#include "devices/rig/node.h"
+#include "devices/rig/simulator.h"
+#include "devices/rig/vendor.h"
+
+typedef struct route {
+    const char *name;
+    const char *protocol, *settings;
+    const char *carrier; /* the transport that must move data from device to device */
+} route;
+
+extern const route *route_in_use;
+extern mw_peer far_peer;
+
+/* False if there is none of that name. */
+bool choose_route(const char *name);
+bool route_is(const char *name);
+
+/* Starts both engines, with further settings, and opens the far one. */
+void open_scene(const char *settings);
+/* The same in parts, for tests in which starting may fail. */
+mw_status start_side(side which, const char *settings);
+mw_status open_far_peer(void);
+int close_scene(void **state);
+
+#define DEVICE_TEST(name) TEST_WITH(name, NULL, close_scene)
+
+#define need_simulator()                                                                           \
+    if (!is_simulated())                                                                           \
+    skip()
+#define need_two_devices()                                                                         \
+    if (vendor_device_count() < 2)                                                                 \
+    skip()
+
+/* A range at an odd offset inside a larger allocation, whose rest is two guard zones. */
+typedef struct buffer {
+    block whole;
+    uint8_t *start;
+    size_t bytes;
+    uint8_t *expected; /* of the whole */
+} buffer;
+
+/* Full of bytes that no other has, and registered unless `access` is 0. */
+buffer *new_buffer_with(side which, int device, size_t bytes, mw_access access);
+buffer *new_buffer(side which, int device, size_t bytes);
+/* A whole mw_allocate(), so with no guard zones. */
+buffer *new_allocated_buffer(side which, int device, size_t bytes);
+void free_buffer(buffer *old);
+
+/* Gives it other bytes. */
+void refill(buffer *memory);
+uint8_t *expected_at(const buffer *memory, size_t offset);
+
+/* A stream on the current device, which goes with the scene. */
+void *new_stream(void);
+
+mw_entry entry_between(const buffer *near, size_t near_offset, const buffer *far, size_t far_offset,
+                       size_t length);
+mw_entry whole_entry(const buffer *near, const buffer *far);
+
+/* Notes that the entries have been carried out. */
+void expect_moved(mw_op op, const mw_entry *entries, size_t count);
+/* Runs them, and notes that if they succeeded. */
+mw_status move_entries(mw_op op, const mw_entry *entries, size_t count);
+mw_status move_entry(mw_op op, mw_entry entry);
+
+/* Fills in the peer. */
+mw_transfer submit(mw_request request);
+/* Waits, releases, and returns the result. Fails the test on a hang. */
+mw_status conclude(mw_transfer transfer);
+
+/* Takes what the range now holds as right, for after a transfer that may have landed in part. */
+void accept_contents(buffer *memory);
+
+/* Every byte of every buffer, guard zones included. */
+#define assert_buffers_as_expected() check_buffers(__FILE__, __LINE__)
+void check_buffers(const char *file, int line);
+
+/* What our requests have moved over the transport. */
+uint64_t bytes_carried_by(const char *transport);
+
+#endif

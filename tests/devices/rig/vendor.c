@@ -1,0 +1,112 @@
+#include "devices/rig/vendor.h"
+
+#include "names.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+#include <unistd.h>
+
+const char vendor_name[] = GPU_NAME;
+
+static bool went_well(const char *call, GPU(Error_t) error)
+{
+    if (error != GPU(Success))
+        fprintf(stderr, GPU_NAME ": %s: %s\n", call, GPU(GetErrorString)(error));
+    return error == GPU(Success);
+}
+
+#define CALL(name, ...) went_well(#name, GPU(name)(__VA_ARGS__))
+
+int vendor_device_count(void)
+{
+    int count = 0;
+    return CALL(GetDeviceCount, &count) ? count : 0;
+}
+
+int vendor_current_device(void)
+{
+    int device = 0;
+    return CALL(GetDevice, &device) ? device : -1;
+}
+
+bool vendor_set_device(int device)
+{
+    return CALL(SetDevice, device);
+}
+
+void vendor_provoke_error(void)
+{
+    (void)GPU(SetDevice)(9999);
+}
+
+bool vendor_take_error(void)
+{
+    return GPU(GetLastError)() != GPU(Success);
+}
+
+void *vendor_allocate(int device, size_t bytes)
+{
+    int before = vendor_current_device();
+    void *memory = NULL;
+    bool allocated = vendor_set_device(device) && CALL(Malloc, &memory, bytes);
+    return vendor_set_device(before) && allocated ? memory : NULL;
+}
+
+bool vendor_free(void *memory)
+{
+    return CALL(Free, memory);
+}
+
+/* A copy from pageable memory may return before it has landed. */
+bool vendor_copy(void *to, const void *from, size_t bytes)
+{
+    return CALL(Memcpy, to, from, bytes, GPU(MemcpyDefault)) && vendor_stream_wait(NULL);
+}
+
+void *vendor_stream(void)
+{
+    GPU(Stream_t) stream = NULL;
+    return CALL(StreamCreateWithFlags, &stream, GPU(StreamNonBlocking)) ? stream : NULL;
+}
+
+bool vendor_stream_free(void *stream)
+{
+    return CALL(StreamDestroy, stream);
+}
+
+bool vendor_stream_copy(void *stream, void *to, const void *from, size_t bytes)
+{
+    return CALL(MemcpyAsync, to, from, bytes, GPU(MemcpyDefault), stream);
+}
+
+bool vendor_stream_is_idle(void *stream)
+{
+    bool idle = GPU(StreamQuery)(stream) == GPU(Success);
+    if (!idle)
+        vendor_take_error(); /* some runtimes count "not ready" as one */
+    return idle;
+}
+
+bool vendor_stream_wait(void *stream)
+{
+    return CALL(StreamSynchronize, stream);
+}
+
+static atomic_bool plugged;
+
+static void stay_plugged(GPU(Stream_t) stream, GPU(Error_t) status, void *argument)
+{
+    while (plugged)
+        usleep(200);
+}
+
+bool vendor_plug(void *stream)
+{
+    plugged = true;
+    return CALL(StreamAddCallback, stream, stay_plugged, NULL, 0);
+}
+
+void vendor_unplug(void)
+{
+    plugged = false;
+}
