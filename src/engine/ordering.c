@@ -18,6 +18,13 @@ typedef struct stream_on_device {
     void *handle;
 } stream_on_device;
 
+/* Looking for GPUs loads every runtime that is installed, also those that find none. */
+static bool has_streams(const mw_device_ops *device)
+{
+    int count = 0;
+    return device->stream_call && !device->count(&count) && count > 0;
+}
+
 /* With no location, it is that of the transfer's memory, or else the runtime that is in use. */
 static mw_status resolve(const mw_batch *batch, const mw_stream *given, stream_on_device *stream)
 {
@@ -35,7 +42,7 @@ static mw_status resolve(const mw_batch *batch, const mw_stream *given, stream_o
         return status;
     const mw_device_ops *devices[MW_MAX_DEVICE_KINDS];
     for (size_t i = stream->device ? 0 : mw_devices_in_use(devices); i > 0; i--) {
-        if (devices[i - 1]->stream_call)
+        if (has_streams(devices[i - 1]))
             stream->device = devices[i - 1];
     }
     if (!stream->device || !stream->device->stream_call)
