@@ -134,7 +134,8 @@ int main(int argc, char **argv)
     }
     if (is_simulated())
         puts("These figures are simulated. They say nothing of any GPU.");
-    printf("%s:0, medians of %d rounds, with the range of the ratio\n", vendor_name, ROUNDS);
+    printf("%s:0, medians of %d rounds: the two rates, and their ratio with its range\n",
+           vendor_name, ROUNDS);
     int result = run_all_tests("benchmark");
     return far_node_finish() ? result : EXIT_FAILURE;
 }

@@ -6,16 +6,17 @@ typedef struct flood {
     mw_transfer transfer;
 } flood;
 
-/* Moves the same megabyte for far longer than a test lasts, and returns once that has begun. */
+/* Moves the same page for far longer than a test lasts, and returns once that has begun. */
 static flood start_flood(mw_op op)
 {
-    enum { REPEATS = 1 << 20, PAGE = MIB };
+    enum { REPEATS = 1 << 20 };
     static const uint32_t zeros[REPEATS];
+    size_t page = is_simulated() ? MIB : 32 * MIB;
     open_scene("connect_timeout=1s");
-    flood made = {new_buffer(NEAR, 0, PAGE), new_buffer(FAR, 0, PAGE)};
+    flood made = {new_buffer(NEAR, 0, page), new_buffer(FAR, 0, page)};
     mw_pages pages =
         MW_PAGES(1, (void *[]){made.near->start}, (uint64_t[]){(uintptr_t)made.far->start}, REPEATS,
-                 zeros, zeros, PAGE);
+                 zeros, zeros, page);
     made.transfer = submit((mw_request){.op = op, .pages = &pages});
     assert_eventually(bytes_carried_by(route_in_use->carrier) > 0);
     return made;

@@ -84,6 +84,7 @@ DEVICE_TEST(each_call_of_the_initiator_fails_in_turn)
         node_fail_call(NEAR, ++nth);
         bool lived = live_a_life(far, &stream);
         node_stop(NEAR);
+        node_stop(FAR); /* until which a write that failed may still land */
         failed = call_failed(NEAR);
         assert_int_equal(vendor_current_device(), 1);
         assert_true(lived || failed);

@@ -3,7 +3,7 @@
 
 static void assert_undisturbed(void)
 {
-    assert_int_equal(vendor_current_device(), 1);
+    assert_int_equal(vendor_current_device(), vendor_device_count() - 1);
     assert_false(vendor_take_error());
 }
 
@@ -15,10 +15,9 @@ static void assert_undisturbed(void)
 
 DEVICE_TEST(the_current_device_stays_and_no_error_is_left_behind)
 {
-    need_two_devices();
     static uint8_t plain[100 * KIB];
     mw_stream stream = MW_STREAM(new_stream());
-    assert_true(vendor_set_device(1));
+    assert_true(vendor_set_device(vendor_device_count() - 1));
     open_scene("");
     assert_undisturbed();
     buffer *far = new_buffer(FAR, 0, sizeof plain);

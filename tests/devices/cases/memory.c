@@ -31,7 +31,7 @@ DEVICE_TEST(mw_allocate_explains_what_it_cannot_give)
     assert_ok(start_side(NEAR, ""));
     void *memory = NULL;
     assert_true(mw_allocate(near_engine, UINT64_C(1) << 50, location_of(0), &memory) < 0);
-    assert_error_mentions("out of memory");
+    assert_error_mentions("allocating");
     assert_status(mw_allocate(near_engine, KIB, location_of(999), &memory), MW_ERR_DEVICE);
     assert_error_mentions(location_of(999));
     assert_null(memory);

@@ -104,6 +104,7 @@ DEVICE_TEST(host_memory_and_notifications_wait_for_a_stream_too)
 DEVICE_TEST(other_transfers_pass_one_that_waits)
 {
     pipeline p = open_pipeline("");
+    assert_ok(move_entry(MW_WRITE, p.entry)); /* opening an IPC handle may wait for every stream */
     assert_true(vendor_plug(p.stream.handle));
     mw_transfer waiting = submit_after(&p.stream, MW_READ, p.entry, 0);
     assert_ok(move_entry(MW_WRITE, whole_entry(p.spare, p.far)));

@@ -3,7 +3,7 @@
 #include "bench/pattern.h"
 #include "devices/rig/disguise.h"
 
-enum { GUARD_BYTES = 4099, MOST_BUFFERS = 16, MOST_STREAMS = 32, LONGEST_TEST_SECONDS = 120 };
+enum { GUARD_BYTES = 4099, MOST_BUFFERS = 16, MOST_STREAMS = 32, LONGEST_TEST_SECONDS = 60 };
 
 static const route routes[] = {
     {"tcp", "tcp", "", "tcp"},
