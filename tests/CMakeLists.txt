@@ -122,7 +122,7 @@ moonwire_test(exhaustion test_exhaustion)
 
 set(python_tests command)
 if(NOT MOONWIRE_SANITIZE)
-  list(APPEND python_tests package)
+  list(APPEND python_tests package check_vendors)
 endif()
 foreach(name ${python_tests})
   moonwire_test(${name} ${CMAKE_COMMAND} -E env BUILD_DIR=${PROJECT_BINARY_DIR} ${Python3_EXECUTABLE}
