@@ -21,7 +21,7 @@ endef
 COMMA := ,
 DEMO := $(BUILD)/bin/moonwire bench --model=llama3-8b --operation=write --buffer_size=512M
 
-.PHONY: all demo sims test test-rdma test-urma test-downloads test-asan test-tsan test-all lint format bench install clean
+.PHONY: all demo sims test test-rdma test-urma test-downloads test-sdks test-gpu test-asan test-tsan test-all lint format bench install clean
 
 all:
 	@tools/packages check build
@@ -59,6 +59,19 @@ test-urma:
 	@tools/packages install build modules test
 	$(call test,$(BUILD),-DUMDK_TREE=$(abspath $(UMDK)),--tests-regex real-urma)
 
+test-sdks:
+	@tools/packages install build modules sims
+	@mkdir -p $(BUILD) && tools/sdks $(BUILD) >$(BUILD)/sdks.options
+	$(call build,$(BUILD)/sdks,$$(cat $(BUILD)/sdks.options) -DUSE_MACA=OFF -DMOONWIRE_GPU_TESTS=ON \
+	    -DMOONWIRE_SIMS=ON -DMOONWIRE_WERROR=ON,moonwire_command devices_cuda devices_hip)
+	@BUILD_DIR=$(abspath $(BUILD))/sdks JOBS=$(JOBS) python3 -B tests/devices/test_sdks.py -v
+
+# Installs nothing. DEPS is a prefix with Jansson, xxHash and cmocka; SIM names a simulator to run on.
+test-gpu:
+	@cmake -S . -B $(BUILD)/gpu -DMOONWIRE_GPU_TESTS=ON -DMOONWIRE_SIMS=$(if $(SIM),ON,OFF) \
+	    -DMOONWIRE_DEPS=$(abspath $(DEPS)) $(CMAKE_FLAGS) >/dev/null
+	@JOBS=$(JOBS) tests/devices/run $(BUILD)/gpu $(SIM)
+
 test-asan:
 	@tools/packages install build modules test sanitizers
 	$(call test,$(BUILD)/asan,-DMOONWIRE_SANITIZE=address$(COMMA)undefined)
@@ -68,7 +81,7 @@ test-tsan:
 	$(call test,$(BUILD)/tsan,-DMOONWIRE_SANITIZE=thread)
 
 test-all:
-	@for suite in $(filter-out $(ALREADY_RUN),test test-downloads test-rdma test-asan test-tsan); do \
+	@for suite in $(filter-out $(ALREADY_RUN),test test-sdks test-downloads test-rdma test-asan test-tsan); do \
 	    $(MAKE) $$suite || exit; \
 	done
 
