@@ -19,7 +19,7 @@ function(moonwire_module name)
   set_property(GLOBAL APPEND_STRING PROPERTY moonwire_known_modules
                "{\"${kind}\", \"${name}\", \"${module_NEEDS}\", \"${module_SIGN}\"}, ")
   set(target ${kind}_${name})
-  if(NOT DEFINED module_FOUND)
+  if(NOT DEFINED module_FOUND AND PKG_CONFIG_FOUND)
     pkg_check_modules(FOR_${target} QUIET IMPORTED_TARGET ${module_NEEDS})
     set(module_FOUND ${FOR_${target}_FOUND})
     list(APPEND module_LINK PkgConfig::FOR_${target})
