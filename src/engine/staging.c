@@ -154,7 +154,7 @@ static belt *belt_for(run *work)
 static void queue_copies(run *work, unsigned chunk)
 {
     belt *on = work->belt;
-    if (work->copy_count == 0)
+    if (!on || work->copy_count == 0)
         return;
     work->conveyor->awaited[chunk] |= UINT32_C(1) << (on - work->conveyor->belts);
     if (succeeded(work, on->device->copy(on->index, on->stream, work->copies, work->copy_count)))
@@ -162,7 +162,7 @@ static void queue_copies(run *work, unsigned chunk)
     work->copy_count = 0;
 }
 
-static void add_copy(run *work, unsigned chunk, uint8_t *staged, void *memory, uint64_t bytes)
+static void add_copy(run *work, unsigned chunk, void *staged, void *memory, uint64_t bytes)
 {
     mw_device_copy copy = {work->outwards ? staged : memory, work->outwards ? memory : staged,
                            bytes};

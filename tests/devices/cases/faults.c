@@ -20,10 +20,11 @@ static bool worked_at_target(mw_status status)
     return route_is("mooncake") ? status == MW_OK : worked(status);
 }
 
-static void list_pages(mw_entry *entries, uint8_t *near, const buffer *far)
+static void list_pages(mw_entry *entries, void *near, const buffer *far)
 {
     for (size_t i = 0; i < PAGES; i++)
-        entries[i] = (mw_entry){near + 2 * i * PAGE, (uintptr_t)far->start + 2 * i * PAGE, PAGE};
+        entries[i] =
+            (mw_entry){(char *)near + 2 * i * PAGE, (uintptr_t)far->start + 2 * i * PAGE, PAGE};
 }
 
 static bool run_within_stream(mw_op op, const mw_entry *entries, const mw_stream *stream)
