@@ -96,10 +96,26 @@ static mw_status release(const block *memory)
     return MW_OK;
 }
 
+/* NULL without ThreadSanitizer. */
+void AnnotateIgnoreWritesBegin(const char *file, int line) __attribute__((weak));
+void AnnotateIgnoreWritesEnd(const char *file, int line) __attribute__((weak));
+
+/* The near process orders this against the far engine's threads, which ThreadSanitizer cannot see.
+ * Its calls hide reads too. */
+static void copy_host_memory(side which, void *to, const void *from, size_t bytes)
+{
+    bool hidden = which == FAR && AnnotateIgnoreWritesBegin;
+    if (hidden)
+        AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+    memcpy(to, from, bytes);
+    if (hidden)
+        AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+}
+
 static mw_status copy(const block *memory, void *to, const void *from)
 {
     if (memory->device == HOST) {
-        memcpy(to, from, memory->bytes);
+        copy_host_memory(memory->side, to, from, memory->bytes);
         return MW_OK;
     }
     int before = vendor_current_device();

@@ -117,8 +117,6 @@ static buffer *add_buffer(block whole, size_t guard_bytes, mw_access access)
     whole.bytes += 2 * guard_bytes;
     assert_ok(node_allocate(&whole));
     *fresh = (buffer){whole, whole.address + guard_bytes, bytes, malloc(whole.bytes)};
-    if (whole.side == NEAR && whole.device == HOST)
-        expect_races_on(whole.address, whole.bytes);
     refill(fresh);
     if (access != 0)
         assert_ok(node_register(whole.side, fresh->start, bytes, access));
