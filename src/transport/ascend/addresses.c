@@ -1,0 +1,282 @@
+#include "transport/ascend/addresses.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define INSTALLED_TOOL "/usr/local/Ascend/driver/tools/hccn_tool"
+
+enum { MAX_FILE_BYTES = 1 << 20, MAX_TOOL_BYTES = 4096, TOOL_TIMEOUT_MS = 3000 };
+
+typedef struct span {
+    const char *start, *end;
+} span;
+
+static size_t length_of(span text)
+{
+    return (size_t)(text.end - text.start);
+}
+
+/* Takes what precedes the separator from `text`, and drops the separator. */
+static span take_until(span *text, char separator)
+{
+    const char *found = memchr(text->start, separator, length_of(*text));
+    span taken = {text->start, found ? found : text->end};
+    text->start = found ? found + 1 : text->end;
+    return taken;
+}
+
+static bool take_prefix(span *text, const char *prefix)
+{
+    size_t length = strlen(prefix);
+    if (length_of(*text) < length || memcmp(text->start, prefix, length) != 0)
+        return false;
+    text->start += length;
+    return true;
+}
+
+static bool is_blank(char character)
+{
+    return character == ' ' || character == '\t' || character == '\r';
+}
+
+static span trimmed(span text)
+{
+    while (text.start < text.end && is_blank(text.start[0]))
+        text.start++;
+    while (text.start < text.end && is_blank(text.end[-1]))
+        text.end--;
+    return text;
+}
+
+static bool parse_ip(span text, ascend_ip *ip)
+{
+    static const uint8_t unspecified[sizeof ip->bytes];
+    *ip = (ascend_ip){0};
+    if (length_of(text) >= sizeof ip->text)
+        return false;
+    memcpy(ip->text, text.start, length_of(text));
+    ip->family = strchr(ip->text, ':') ? AF_INET6 : AF_INET;
+    return inet_pton(ip->family, ip->text, ip->bytes) == 1 &&
+           memcmp(ip->bytes, unspecified, sizeof unspecified) != 0 &&
+           inet_ntop(ip->family, ip->bytes, ip->text, sizeof ip->text);
+}
+
+/* Takes the key from a line that is about this device's address. */
+static bool take_address_key(span *line, unsigned device)
+{
+    char number[16];
+    snprintf(number, sizeof number, "%u", device);
+    return (take_prefix(line, "address_") || take_prefix(line, "IPv6address_")) &&
+           take_prefix(line, number) &&
+           (line->start == line->end || is_blank(*line->start) || strchr("=:", *line->start));
+}
+
+static span without_comment(span line)
+{
+    line = take_until(&line, '#');
+    return trimmed(take_until(&line, ';'));
+}
+
+static mw_status malformed(const char *file, unsigned number, unsigned device, span line)
+{
+    char shown[80] = "";
+    mw_copy_printable(shown, (const uint8_t *)line.start,
+                      MW_MIN(length_of(line), sizeof shown - 1));
+    return mw_fail(MW_ERR_INVALID, "%s, line %u: \"%s\" gives no usable IP address for device %u",
+                   file, number, shown, device);
+}
+
+mw_status ascend_address_in(const char *text, size_t bytes, const char *file, unsigned device,
+                            ascend_ip *ip)
+{
+    span rest = {text, text + bytes};
+    if (take_prefix(&rest, "\xFF\xFE") || take_prefix(&rest, "\xFE\xFF") || memchr(text, 0, bytes))
+        return mw_fail(MW_ERR_INVALID,
+                       "%s is UTF-16 or binary, so the address of device %u cannot be read: save "
+                       "it as UTF-8",
+                       file, device);
+    take_prefix(&rest, "\xEF\xBB\xBF");
+
+    struct entry {
+        unsigned line;
+        ascend_ip ip;
+    } ipv4 = {0}, ipv6 = {0};
+    for (unsigned number = 1; rest.start < rest.end; number++) {
+        span line = without_comment(take_until(&rest, '\n'));
+        span value = line;
+        if (!take_address_key(&value, device))
+            continue;
+        value = trimmed(value);
+        ascend_ip found;
+        if (!take_prefix(&value, "=") || !parse_ip(trimmed(value), &found))
+            return malformed(file, number, device, line);
+
+        struct entry *first = found.family == AF_INET ? &ipv4 : &ipv6;
+        if (!first->line)
+            *first = (struct entry){number, found};
+        else if (strcmp(first->ip.text, found.text) != 0)
+            return mw_fail(MW_ERR_INVALID,
+                           "%s gives device %u two addresses: %s on line %u and %s on line %u",
+                           file, device, first->ip.text, first->line, found.text, number);
+    }
+    if (!ipv4.line && !ipv6.line)
+        return mw_fail(MW_ERR_NOT_FOUND, "%s has no address_%u or IPv6address_%u for device %u",
+                       file, device, device, device);
+    *ip = ipv4.line ? ipv4.ip : ipv6.ip;
+    return MW_OK;
+}
+
+/* Reads until the end or until the buffer is full. Returns 0 or an errno. */
+static int read_bounded(int fd, char *buffer, size_t room, size_t *bytes)
+{
+    int64_t deadline = mw_deadline_after(TOOL_TIMEOUT_MS);
+    for (*bytes = 0; *bytes < room;) {
+        int64_t left_ms = (deadline - mw_now()) / MW_MILLISECOND;
+        if (left_ms <= 0)
+            return ETIMEDOUT;
+        if (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, (int)left_ms) <= 0)
+            continue;
+        ssize_t got = read(fd, buffer + *bytes, room - *bytes);
+        if (got == 0)
+            break;
+        if (got > 0)
+            *bytes += (size_t)got;
+        else if (errno != EINTR && errno != EAGAIN)
+            return errno;
+    }
+    return 0;
+}
+
+static mw_status address_in_file(const char *path, unsigned device, ascend_ip *ip)
+{
+    char *text = malloc(MAX_FILE_BYTES + 1);
+    if (!text)
+        return mw_fail_no_memory(path);
+    size_t bytes = 0;
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    int error = fd < 0 ? errno : read_bounded(fd, text, MAX_FILE_BYTES + 1, &bytes);
+    if (fd >= 0)
+        close(fd);
+
+    mw_status status;
+    if (error)
+        status = mw_fail(MW_ERR_NOT_FOUND, "cannot read the address of device %u from %s: %s",
+                         device, path, mw_errno_text(error));
+    else if (bytes > MAX_FILE_BYTES)
+        status = mw_fail(MW_ERR_INVALID, "%s is over 1 MiB, so it is no hccn.conf", path);
+    else
+        status = ascend_address_in(text, bytes, path, device, ip);
+    free(text);
+    return status;
+}
+
+/* In a group of its own, so that a wrapper script's children can be ended with it. */
+static int spawn_tool(char *const arguments[], int output, pid_t *child)
+{
+    posix_spawn_file_actions_t files;
+    posix_spawn_file_actions_init(&files);
+    posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&files, output, STDERR_FILENO);
+    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+
+    sigset_t none;
+    sigemptyset(&none);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
+
+    const char *tool = access(INSTALLED_TOOL, X_OK) == 0 ? INSTALLED_TOOL : arguments[0];
+    int error = posix_spawnp(child, tool, &files, &attributes, arguments, environ);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&files);
+    return error;
+}
+
+/* A tool that is stuck in the driver outlives even SIGKILL, and must not hold us with it. */
+static void end_tool(pid_t child)
+{
+    kill(-child, SIGKILL);
+    int64_t deadline = mw_deadline_after(TOOL_TIMEOUT_MS);
+    while (waitpid(child, NULL, WNOHANG) == 0 && mw_now() < deadline)
+        poll(NULL, 0, 1);
+}
+
+/* Returns 0 or an errno. */
+static int run_tool(char *const arguments[], char output[MAX_TOOL_BYTES], size_t *bytes)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return errno;
+    pid_t child;
+    int error = spawn_tool(arguments, ends[1], &child);
+    close(ends[1]);
+    if (!error) {
+        error = read_bounded(ends[0], output, MAX_TOOL_BYTES, bytes);
+        end_tool(child);
+    }
+    close(ends[0]);
+    return error;
+}
+
+static bool address_in_output(span output, ascend_ip *ip)
+{
+    while (output.start < output.end) {
+        span line = trimmed(take_until(&output, '\n'));
+        if ((take_prefix(&line, "ipaddr:") || take_prefix(&line, "ipv6_address:")) &&
+            parse_ip(trimmed(line), ip))
+            return true;
+    }
+    return false;
+}
+
+/* Its error continues the file's. */
+static mw_status address_from_tool(unsigned device, ascend_ip *ip)
+{
+    char number[16];
+    snprintf(number, sizeof number, "%u", device);
+    char *const queries[][7] = {{"hccn_tool", "-i", number, "-ip", "-g", NULL},
+                                {"hccn_tool", "-i", number, "-ip", "-inet6", "-g", NULL}};
+    char said[120] = "";
+    for (size_t i = 0; i < MW_COUNT_OF(queries); i++) {
+        char text[MAX_TOOL_BYTES] = "";
+        size_t bytes = 0;
+        int error = run_tool(queries[i], text, &bytes);
+        if (error == ENOENT)
+            return mw_fail(MW_ERR_NOT_FOUND, "%s; and there is no hccn_tool on PATH or at %s",
+                           mw_last_error(), INSTALLED_TOOL);
+        if (error)
+            return mw_fail(MW_ERR_NOT_FOUND, "%s; and `hccn_tool -i %u -ip -g` failed: %s",
+                           mw_last_error(), device,
+                           error == ETIMEDOUT ? "it did not answer in time" : mw_errno_text(error));
+
+        span output = {text, text + bytes};
+        if (address_in_output(output, ip))
+            return MW_OK;
+        span line = trimmed(take_until(&output, '\n'));
+        if (!said[0])
+            mw_copy_printable(said, (const uint8_t *)line.start,
+                              MW_MIN(length_of(line), sizeof said - 1));
+    }
+    return mw_fail(MW_ERR_NOT_FOUND,
+                   "%s; and `hccn_tool -i %u -ip -g` gave none, nor with -inet6: it said \"%s\"",
+                   mw_last_error(), device, said);
+}
+
+mw_status ascend_find_address(const char *path, unsigned device, ascend_ip *ip)
+{
+    mw_status status = address_in_file(path, device, ip);
+    return status == MW_ERR_NOT_FOUND ? address_from_tool(device, ip) : status;
+}

@@ -1,0 +1,26 @@
+/* The IP address of an NPU's own NIC. Devices are numbered physically. */
+#ifndef MW_TRANSPORT_ASCEND_ADDRESSES_H
+#define MW_TRANSPORT_ASCEND_ADDRESSES_H
+
+#include <moonwire/status.h>
+
+#include <netinet/in.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct ascend_ip {
+    int family;        /* AF_INET or AF_INET6. */
+    uint8_t bytes[16]; /* In network order; IPv4 takes the first four, and the rest are zero. */
+    char text[INET6_ADDRSTRLEN];
+} ascend_ip;
+
+/* Looks in the text of an hccn.conf, and prefers IPv4. `file` is for messages. MW_ERR_NOT_FOUND if
+ * the device has no entry, MW_ERR_INVALID if its own are malformed or disagree. */
+mw_status ascend_address_in(const char *text, size_t bytes, const char *file, unsigned device,
+                            ascend_ip *ip);
+
+/* The same for the file at `path`. If that cannot be read or lacks the device, asks hccn_tool,
+ * which may take a few seconds. */
+mw_status ascend_find_address(const char *path, unsigned device, ascend_ip *ip);
+
+#endif
