@@ -1,0 +1,300 @@
+/* The target. One thread accepts links, and each link has a thread that plays the NIC. */
+#include "party.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+typedef struct target {
+    party party; /* Its lock guards what follows, and the links. */
+    cann_endpoint *endpoints;
+    uint32_t endpoint_count;
+    int listener, wake, nic_port;
+    pthread_t acceptor;
+    bool stopping;
+    mw_list links;
+    pthread_cond_t link_ended;
+} target;
+
+typedef struct inbound {
+    mw_list node;
+    target *server;
+    pthread_t thread;
+    int fd;
+    bool up, ended;
+    uint64_t latest_visible;
+} inbound;
+
+static bool has_endpoint(const target *self, const cann_endpoint *wanted)
+{
+    size_t compared = wanted->address.kind == CANN_ADDRESS_IPV6 ? 16 : 4;
+    for (uint32_t i = 0; i < self->endpoint_count; i++) {
+        const cann_endpoint *ours = &self->endpoints[i];
+        if (ours->protocol == wanted->protocol && ours->address.kind == wanted->address.kind &&
+            memcmp(ours->address.ip, wanted->address.ip, compared) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* HIXL first uses the port when a client connects. An abstract socket's name stands for it, because
+ * the kernel frees that when its process dies. */
+static bool claim_nic_port(target *self)
+{
+    if (self->nic_port >= 0)
+        return true;
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "moonwire-sim-npu/%x/%x/%u/%ld",
+             npu_hash_of_variable("SIM_DIR"), self->party.npu.host, self->party.npu.physical,
+             self->party.listen_port);
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return false;
+    if (bind(fd, (const struct sockaddr *)&name, sizeof name) == 0)
+        self->nic_port = fd;
+    else
+        close(fd);
+    return self->nic_port >= 0;
+}
+
+static wire_welcome answer_to(target *self, const wire_hello *hello)
+{
+    if (!has_endpoint(self, &hello->wanted))
+        return (wire_welcome){WIRE_MAGIC, CANN_HIXL_BAD_ARGUMENT, 0,
+                              "the server has no such endpoint"};
+    if (hello->wanted.protocol == CANN_HCCS && !npu_hccs_joins(&self->party.npu, &hello->from))
+        return (wire_welcome){WIRE_MAGIC, CANN_HIXL_FAILED, 0, "HCCS does not join these NPUs"};
+    if (!claim_nic_port(self))
+        return (wire_welcome){WIRE_MAGIC, CANN_HIXL_FAILED, 0,
+                              "another server on that NPU has the same listen_port"};
+    return (wire_welcome){WIRE_MAGIC, CANN_OK, (uint32_t)self->party.regions.count};
+}
+
+static bool greet(inbound *link)
+{
+    party *owner = &link->server->party;
+    wire_hello hello;
+    if (!wire_receive(link->fd, &hello, sizeof hello) || hello.magic != WIRE_MAGIC)
+        return false;
+
+    pthread_mutex_lock(&owner->lock);
+    wire_welcome welcome = answer_to(link->server, &hello);
+    wire_region *shown = npu_allocate(welcome.region_count * sizeof *shown);
+    for (uint32_t i = 0; i < welcome.region_count; i++)
+        shown[i] = ((const region *)owner->regions.all[i].item)->shown;
+    link->latest_visible = latest_registration();
+    link->up = welcome.code == CANN_OK;
+    pthread_mutex_unlock(&owner->lock);
+
+    bool sent = wire_send(link->fd, &welcome, sizeof welcome) &&
+                wire_send(link->fd, shown, welcome.region_count * sizeof *shown);
+    free(shown);
+    /* A refused client hangs up first, so that our reset cannot overtake the reason. */
+    if (sent && welcome.code != CANN_OK)
+        wire_receive(link->fd, &hello, 1);
+    return sent && welcome.code == CANN_OK;
+}
+
+static bool serve_batch(inbound *link)
+{
+    party *owner = &link->server->party;
+    wire_request request;
+    if (!wire_receive(link->fd, &request, sizeof request))
+        return false;
+    cann_op *ops = npu_allocate(request.count * sizeof *ops);
+    struct iovec *pieces = npu_allocate(request.count * sizeof *pieces);
+    bool good = wire_receive(link->fd, ops, request.count * sizeof *ops);
+
+    pthread_mutex_lock(&owner->lock);
+    for (uint32_t i = 0; good && i < request.count; i++)
+        good = party_resolve(owner, ops[i].remote, ops[i].bytes, link->latest_visible, &pieces[i]);
+    pthread_mutex_unlock(&owner->lock);
+
+    unsigned how = WIRE_AS_TARGET | (request.is_put ? WIRE_RECEIVE : WIRE_SEND);
+    good = good && wire_move(link->fd, pieces, request.count, how);
+    free(pieces);
+    free(ops);
+    return good && wire_send(link->fd, "", 1);
+}
+
+static void *serve_link(void *argument)
+{
+    inbound *link = argument;
+    target *self = link->server;
+    for (bool good = greet(link); good;)
+        good = serve_batch(link);
+
+    pthread_mutex_lock(&self->party.lock);
+    link->up = false;
+    link->ended = true;
+    pthread_cond_broadcast(&self->link_ended);
+    pthread_mutex_unlock(&self->party.lock);
+    eventfd_write(self->wake, 1);
+    return NULL;
+}
+
+static void accept_link(target *self)
+{
+    int fd = accept4(self->listener, NULL, NULL, SOCK_CLOEXEC);
+    if (fd < 0)
+        return;
+    inbound *link = npu_allocate(sizeof *link);
+    link->server = self;
+    link->fd = fd;
+    mw_list_append(&self->links, &link->node);
+    link->thread = wire_start_thread(serve_link, link);
+}
+
+static void reap_links(target *self)
+{
+    mw_list_for_each (node, &self->links) {
+        inbound *link = mw_container_of(node, inbound, node);
+        if (self->stopping)
+            shutdown(link->fd, SHUT_RDWR);
+        if (link->ended) {
+            pthread_join(link->thread, NULL);
+            wire_close(link->fd);
+            mw_list_remove(node);
+            free(link);
+        }
+    }
+}
+
+static void *tend_links(void *argument)
+{
+    target *self = argument;
+    struct pollfd watched[] = {{self->wake, POLLIN}, {self->listener, POLLIN}};
+    for (bool finished = false; !finished;) {
+        poll(watched, MW_COUNT_OF(watched), -1);
+        eventfd_read(self->wake, &(eventfd_t){0});
+        pthread_mutex_lock(&self->party.lock);
+        if (self->stopping)
+            watched[1].fd = -1;
+        else if (watched[1].revents)
+            accept_link(self);
+        reap_links(self);
+        finished = self->stopping && mw_list_empty(&self->links);
+        pthread_mutex_unlock(&self->party.lock);
+    }
+    return NULL;
+}
+
+uint32_t HixlCSServerCreate(const cann_server_spec *spec, const cann_options *options,
+                            cann_server *server)
+{
+    if (npu_call_fails(__func__))
+        return CANN_HIXL_FAILED;
+    if (!server || !spec || !spec->endpoints || spec->endpoint_count == 0)
+        return npu_refuse(CANN_HIXL_BAD_ARGUMENT, "a server needs an endpoint");
+    require_zeros(spec->reserved, sizeof spec->reserved);
+
+    target *self = npu_allocate(sizeof *self);
+    uint32_t code =
+        party_configure(&self->party, PARTY_SERVER, options, spec->control_ip, spec->control_port);
+    for (uint32_t i = 0; !code && i < spec->endpoint_count; i++)
+        code = party_add_endpoint(&self->party, &spec->endpoints[i]);
+    if (!code)
+        code = party_publish(&self->party);
+    if (code) {
+        free(self);
+        return code;
+    }
+    self->endpoint_count = spec->endpoint_count;
+    self->endpoints = npu_allocate(spec->endpoint_count * sizeof *spec->endpoints);
+    memcpy(self->endpoints, spec->endpoints, spec->endpoint_count * sizeof *spec->endpoints);
+    self->listener = self->nic_port = -1;
+    mw_list_init(&self->links);
+    pthread_cond_init(&self->link_ended, NULL);
+    *server = self;
+    return CANN_OK;
+}
+
+static uint32_t start_listening(target *self, uint32_t backlog)
+{
+    if (self->listener >= 0)
+        npu_rule_broken("a server listens only once");
+    self->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (self->wake < 0)
+        return npu_refuse(CANN_HIXL_FAILED, "the process is out of descriptors");
+    self->listener = wire_listen(&self->party.control, backlog);
+    if (self->listener < 0) {
+        close(self->wake);
+        return npu_refuse(CANN_HIXL_FAILED, "the control port cannot be bound");
+    }
+    self->acceptor = wire_start_thread(tend_links, self);
+    return CANN_OK;
+}
+
+uint32_t HixlCSServerListen(cann_server server, uint32_t backlog)
+{
+    uint32_t code = party_enter(server, PARTY_SERVER, __func__);
+    if (code)
+        return code;
+    code = npu_fault_is_due(__func__) ? CANN_HIXL_FAILED : start_listening(server, backlog);
+    return party_leave(server, code);
+}
+
+uint32_t HixlCSServerRegMem(cann_server server, const char *tag, const cann_memory *memory,
+                            cann_registration *registration)
+{
+    uint32_t code = party_enter(server, PARTY_SERVER, __func__);
+    if (code)
+        return code;
+    code = npu_fault_is_due(__func__) ? CANN_HIXL_FAILED
+                                      : party_register(server, tag, memory, registration);
+    return party_leave(server, code);
+}
+
+/* Those whose clients have gone, though their threads have yet to notice. */
+static bool has_dying_links(const target *self)
+{
+    bool any = false;
+    mw_list_for_each (node, &self->links) {
+        const inbound *link = mw_container_of(node, inbound, node);
+        if (link->up && !wire_hung_up(link->fd))
+            npu_rule_broken("a server may unregister memory only once its clients have gone");
+        any |= link->up;
+    }
+    return any;
+}
+
+uint32_t HixlCSServerUnregMem(cann_server server, cann_registration registration)
+{
+    target *self = server;
+    uint32_t code = party_enter(server, PARTY_SERVER, __func__);
+    if (code)
+        return code;
+    while (has_dying_links(self))
+        pthread_cond_wait(&self->link_ended, &self->party.lock);
+    code = npu_fault_is_due(__func__) ? CANN_HIXL_FAILED : party_unregister(server, registration);
+    return party_leave(server, code);
+}
+
+/* As in HIXL, it does not wait for clients: it cuts their links, and drops the registrations. */
+uint32_t HixlCSServerDestroy(cann_server server)
+{
+    target *self = server;
+    uint32_t code = party_withdraw(server, PARTY_SERVER, __func__);
+    if (code)
+        return code;
+    if (self->listener >= 0) {
+        pthread_mutex_lock(&self->party.lock);
+        self->stopping = true;
+        pthread_mutex_unlock(&self->party.lock);
+        eventfd_write(self->wake, 1);
+        pthread_join(self->acceptor, NULL);
+        shutdown(self->listener, SHUT_RDWR); /* A forked child may hold it too. */
+        close(self->listener);
+        close(self->wake);
+    }
+    if (self->nic_port >= 0)
+        close(self->nic_port);
+    party_release(server);
+    pthread_cond_destroy(&self->link_ended);
+    free(self->endpoints);
+    free(self);
+    return npu_fault_is_due(__func__) ? CANN_HIXL_FAILED : CANN_OK;
+}
