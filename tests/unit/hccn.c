@@ -39,6 +39,17 @@ TEST(hccn_conf_is_read_as_it_is_found)
     assert_status(parse("", 0), MW_ERR_NOT_FOUND);
 }
 
+TEST(hccn_conf_may_have_quotes_and_any_line_ends)
+{
+    const char *text = "address_0=\"192.0.2.10\"\raddress_1='192.0.2.11'\r\n\raddress_2=\"";
+    assert_ok(parse(text, 0));
+    assert_string_equal(ip.text, "192.0.2.10");
+    assert_ok(parse(text, 1));
+    assert_string_equal(ip.text, "192.0.2.11");
+    assert_status(parse(text, 2), MW_ERR_INVALID);
+    assert_error_mentions("line 4");
+}
+
 TEST(hccn_conf_faults_name_the_file_line_and_device)
 {
     const char *const malformed[] = {

@@ -37,6 +37,17 @@ static span take_until(span *text, char separator)
     return taken;
 }
 
+/* It may end in LF, CRLF or CR. */
+static span take_line(span *text)
+{
+    span line = {text->start, text->start};
+    while (line.end < text->end && *line.end != '\n' && *line.end != '\r')
+        line.end++;
+    text->start = line.end + (line.end < text->end && *line.end == '\r');
+    text->start += text->start < text->end && *text->start == '\n';
+    return line;
+}
+
 static bool take_prefix(span *text, const char *prefix)
 {
     size_t length = strlen(prefix);
@@ -58,6 +69,12 @@ static span trimmed(span text)
     while (text.start < text.end && is_blank(text.end[-1]))
         text.end--;
     return text;
+}
+
+static span unquoted(span text)
+{
+    bool quoted = length_of(text) >= 2 && strchr("\"'", *text.start) && text.end[-1] == *text.start;
+    return quoted ? (span){text.start + 1, text.end - 1} : text;
 }
 
 static bool parse_ip(span text, ascend_ip *ip)
@@ -114,13 +131,13 @@ mw_status ascend_address_in(const char *text, size_t bytes, const char *file, un
         ascend_ip ip;
     } ipv4 = {0}, ipv6 = {0};
     for (unsigned number = 1; rest.start < rest.end; number++) {
-        span line = without_comment(take_until(&rest, '\n'));
+        span line = without_comment(take_line(&rest));
         span value = line;
         if (!take_address_key(&value, device))
             continue;
         value = trimmed(value);
         ascend_ip found;
-        if (!take_prefix(&value, "=") || !parse_ip(trimmed(value), &found))
+        if (!take_prefix(&value, "=") || !parse_ip(unquoted(trimmed(value)), &found))
             return malformed(file, number, device, line);
 
         struct entry *first = found.family == AF_INET ? &ipv4 : &ipv6;
