@@ -54,7 +54,7 @@ transport_t installTransport(transfer_engine_t engine, const char *proto, void *
         snprintf(warning, sizeof warning,
                  "protocol \"%.32s\" is not available, so transfers use another", proto);
         mw_log_line(MW_LOG_WARNING, warning);
-    } else if (json_object_get(transport, "details") && args && args[0]) {
+    } else if (json_object_get(json_object_get(transport, "details"), "nics") && args && args[0]) {
         code = te_report(mw_engine_set_matrix(adapter->engine, args[0]));
     }
     json_decref(transports);

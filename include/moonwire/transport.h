@@ -161,6 +161,15 @@ typedef struct mw_transport_host {
     void (*set_aside)(mw_route *route, mw_slice *slice, bool aside);
     /* Whether the engine's transports were asked for by name. */
     bool (*is_demanded)(const mw_core *core);
+
+    /* During `open`: what the engine is being created with, or NULL if there is to be no engine;
+     * and whether its protocol names a transport, by any of that one's names. */
+    const mw_engine_options *(*options)(const mw_core *core);
+    bool (*is_named)(const mw_core *core, const char *transport);
+    /* Control thread. Until when waiting requests give a restarted peer to get ready, or 0. */
+    int64_t (*restart_deadline)(const mw_route *route);
+    /* Says which of its kinds of link the route uses (a static string), for the log. */
+    void (*name_link)(mw_route *route, const char *name);
 } mw_transport_host;
 
 typedef struct mw_transport_ops {
@@ -265,6 +274,16 @@ typedef struct mw_transport_ops {
     const char *understudies;
     /* Optional. Its other names, with commas. */
     const char *aliases;
+
+    /* For transports with servers of their own; all optional. */
+
+    /* Caller's thread; may block. The engine has bound this struct sockaddr, and gives out `host`.
+     * An error fails its creation. */
+    mw_status (*listening)(void *transport, const void *address, const char *host);
+    /* Any thread. Members to add to our descriptor, as JSON for free(). */
+    char *(*metadata)(void *transport);
+    /* The setting that says how long a request waits for a peer that has gone to come back. */
+    const char *restart_setting;
 } mw_transport_ops;
 
 #ifdef __cplusplus

@@ -22,14 +22,16 @@
 const mw_setting mw_setting_table[] = {
     SETTING(log_level, "LOG_LEVEL", "MC_LOG_LEVEL", LEVEL, .fallback = "warning",
             .help = "The least severe messages to log: error, warning, info or debug."),
+    SETTING(log_transfers, "LOG_TRANSFERS", "ASCEND_TRANSPORT_PRINT", COUNT, .fallback = "0",
+            .least = "0", .most = "1", .help = "With 1, log each request's link and duration."),
     SETTING(connect_timeout, "CONNECT_TIMEOUT", "MC_HANDSHAKE_CONNECT_TIMEOUT", DURATION,
             .fallback = "5s", .least = "10ms", .most = "86400s",
             .help = "How long resolving, connecting and greeting a peer may take."),
     SETTING(stall_timeout, "STALL_TIMEOUT", "MC_TRANSFER_TIMEOUT", DURATION, .fallback = "30s",
             .least = "250ms", .most = "86400s",
             .help = "How long a peer may make no progress before its transfers fail."),
-    SETTING(max_reconnects, "MAX_RECONNECTS", NULL, COUNT, .fallback = "3", .least = "0",
-            .most = "1000",
+    SETTING(max_reconnects, "MAX_RECONNECTS", "ASCEND_TRANSPORT_TRANSFER_MAX_RETRY_COUNT", COUNT,
+            .fallback = "3", .least = "0", .most = "1000",
             .help = "How often in a row a broken link is remade before its transfers fail."),
     SETTING(max_pending_transfers, "MAX_PENDING_TRANSFERS", NULL, COUNT, .fallback = "16384",
             .least = "1", .most = "1048576",
@@ -115,6 +117,36 @@ const mw_setting mw_setting_table[] = {
             .most = "65535", .help = "The EID to use on each device, or auto for its first."),
     SETTING(ub_priority, "UB_PRIORITY", NULL, INDEX, .fallback = "auto", .least = "0", .most = "15",
             .help = "The jetties' priority, or auto for the first that has the transport."),
+    SETTING(
+        ascend_device, "ASCEND_DEVICE", NULL, INDEX, .fallback = "auto", .least = "0", .most = "63",
+        .help = "The engine's NPU, as ACL counts them; or auto, for the name's or the thread's."),
+    SETTING(ascend_hccn_conf, "ASCEND_HCCN_CONF", NULL, TEXT, .fallback = "/etc/hccn.conf",
+            .help = "The file with the NPUs' addresses."),
+    SETTING(ascend_force_roce, "ASCEND_FORCE_ROCE", "HCCL_INTRA_ROCE_ENABLE", COUNT,
+            .fallback = "0", .least = "0", .most = "1",
+            .help = "With 1, use RoCE even where HCCS joins two NPUs."),
+    SETTING(ascend_base_port, "ASCEND_BASE_PORT", NULL, COUNT, .fallback = "10000", .least = "1024",
+            .most = "65000", .help = "HIXL's control port is this plus the NPU's physical id."),
+    SETTING(ascend_connect_timeout, "ASCEND_CONNECT_TIMEOUT", "ASCEND_CONNECT_TIMEOUT", MILLIS,
+            .fallback = "10s", .least = "10ms", .most = "3600s",
+            .help = "How long one attempt to join two NPUs may take. A bare number is in ms."),
+    SETTING(ascend_transfer_timeout, "ASCEND_TRANSFER_TIMEOUT", "ASCEND_TRANSFER_TIMEOUT", MILLIS,
+            .fallback = "20s", .least = "10ms", .most = "86400s",
+            .second_alias = "ASCEND_TRANSPORT_TRANSFER_TIMEOUT",
+            .help = "How long one HIXL batch may take before the link is remade. A bare number is "
+                    "in ms."),
+    SETTING(ascend_restart_wait, "ASCEND_RESTART_WAIT", NULL, DURATION, .fallback = "5s",
+            .least = "0", .most = "3600s",
+            .help = "How long a request waits for an Ascend peer that has gone to be ready again."),
+    SETTING(ascend_retries, "ASCEND_RETRIES", NULL, COUNT, .fallback = "2", .least = "0",
+            .most = "100", .help = "How often starting, registering or connecting is tried again."),
+    SETTING(ascend_max_regions, "ASCEND_MAX_REGIONS", "ASCEND_TRANSPORT_MAX_REG_MEMORY_NUM", COUNT,
+            .fallback = "8192", .least = "1", .most = "16384",
+            .help = "Separate ranges to give HIXL. Further ones take a slower path."),
+    SETTING(ascend_traffic_class, "ASCEND_TRAFFIC_CLASS", "HCCL_RDMA_TC", COUNT, .fallback = "132",
+            .least = "0", .most = "252", .help = "On an NPU's RoCE, four times the DSCP."),
+    SETTING(ascend_service_level, "ASCEND_SERVICE_LEVEL", "HCCL_RDMA_SL", COUNT, .fallback = "4",
+            .least = "0", .most = "7", .help = "The service level of an NPU's RoCE packets."),
     SETTING(module_folder, "MODULE_FOLDER", NULL, TEXT, .fallback = "",
             .help = "Where to look for modules first. Only the variable counts."),
     SETTING(secret, "SECRET", NULL, SECRET, .fallback = "",
@@ -164,6 +196,8 @@ static const keyword byte_units[] = {{"", 1},          {"B", 1},         {"K", 1
                                      {"G", 1 << 30},   {"GiB", 1 << 30}, {0}};
 static const keyword time_units[] = {
     {"", MW_SECOND}, {"s", MW_SECOND}, {"ms", MW_MILLISECOND}, {"us", MW_MICROSECOND}, {0}};
+static const keyword milli_units[] = {
+    {"", MW_MILLISECOND}, {"s", MW_SECOND}, {"ms", MW_MILLISECOND}, {"us", MW_MICROSECOND}, {0}};
 static const keyword flag_words[] = {{"1", 1},   {"on", 1},    {"true", 1}, {"yes", 1}, {"0", 0},
                                      {"off", 0}, {"false", 0}, {"no", 0},   {0}};
 static const keyword automatic_words[] = {{"auto", -1}, {"-1", -1}, {0}};
@@ -244,6 +278,8 @@ static mw_status apply(mw_settings *settings, const mw_setting *setting, const c
         return parse_in_range(setting, byte_units, source, text, field);
     case MW_SETTING_DURATION:
         return parse_in_range(setting, time_units, source, text, field);
+    case MW_SETTING_MILLIS:
+        return parse_in_range(setting, milli_units, source, text, field);
     case MW_SETTING_FLAG:
         return parse_choice(flag_words, "on or off", source, text, field);
     case MW_SETTING_LEVEL:
@@ -330,7 +366,9 @@ static mw_status make_do(mw_settings *settings, const mw_setting *setting, const
     static atomic_flag warned[MW_COUNT_OF(mw_setting_table)];
     int64_t value = 0;
     int64_t least = 0;
-    const keyword *units = setting->type == MW_SETTING_DURATION ? time_units : no_unit;
+    const keyword *units = setting->type == MW_SETTING_DURATION ? time_units
+                           : setting->type == MW_SETTING_MILLIS ? milli_units
+                                                                : no_unit;
     bool too_large = setting->type != MW_SETTING_LEVEL && setting->type != MW_SETTING_INDEX &&
                      parse_quantity(units, text, &value) &&
                      parse_quantity(units, setting->least, &least) && value > least;

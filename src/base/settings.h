@@ -12,6 +12,7 @@ enum { MW_SETTING_TEXT_SIZE = 256 };
 /* Durations are in nanoseconds. */
 typedef struct mw_settings {
     int64_t log_level;
+    int64_t log_transfers;
     int64_t connect_timeout;
     int64_t stall_timeout;
     int64_t max_reconnects;
@@ -46,6 +47,16 @@ typedef struct mw_settings {
     int64_t rdma_flush;
     int64_t ub_eid_index;
     int64_t ub_priority;
+    int64_t ascend_device;
+    int64_t ascend_force_roce;
+    int64_t ascend_base_port;
+    int64_t ascend_connect_timeout;
+    int64_t ascend_transfer_timeout;
+    int64_t ascend_restart_wait;
+    int64_t ascend_retries;
+    int64_t ascend_max_regions;
+    int64_t ascend_traffic_class;
+    int64_t ascend_service_level;
     int64_t metadata_timeout;
     int64_t record_lifetime;
     int64_t redis_database;
@@ -56,6 +67,7 @@ typedef struct mw_settings {
     char nics[MW_SETTING_TEXT_SIZE];
     char nic_matrix[MW_SETTING_TEXT_SIZE];
     char ub_transport[MW_SETTING_TEXT_SIZE];
+    char ascend_hccn_conf[MW_SETTING_TEXT_SIZE];
     char module_folder[MW_SETTING_TEXT_SIZE];
     char advertise_host[MW_SETTING_TEXT_SIZE];
     char secret[MW_SETTING_TEXT_SIZE];
@@ -74,6 +86,7 @@ typedef enum mw_setting_type {
     MW_SETTING_INDEX,    /* a count, or "auto", which is -1 */
     MW_SETTING_BYTES,    /* "65536", "64K", "1MiB" */
     MW_SETTING_DURATION, /* "30" (seconds), "1.5s", "250ms", "50us" */
+    MW_SETTING_MILLIS,   /* a duration whose bare numbers are milliseconds */
     MW_SETTING_FLAG,
     MW_SETTING_LEVEL,
     MW_SETTING_TEXT,

@@ -85,6 +85,7 @@ static void init_batch(mw_batch *batch, mw_peer_state *peer, const mw_request *r
     memset(&batch->peer, 0, offsetof(mw_batch, cause) - offsetof(mw_batch, peer));
     batch->peer = peer;
     batch->incarnation = request->incarnation;
+    batch->logged_since = peer->core->settings.log_transfers ? mw_now() : 0;
     batch->alarm =
         request->time_limit_ms > 0 ? mw_deadline_after(request->time_limit_ms) : MW_NEVER;
     mw_list_init(&batch->in_peer);
@@ -324,4 +325,19 @@ mw_status mw_batch_result(const mw_batch *batch)
     return mw_fail(status, "%speer %s: %s",
                    batch->errand.verb == MW_VERB_NOTIFY ? "notification to " : "",
                    batch->peer->name, cause_of(batch, status));
+}
+
+void mw_batch_log(const mw_batch *batch)
+{
+    const mw_entries *entries = &batch->entries;
+    const mw_route *route = batch->route;
+    const char *link = route->link_name;
+    if (entries->count > 0)
+        mw_log(MW_LOG_INFO, MW_LOG_INFO,
+               "%s of %" PRIu64
+               " bytes with peer %s over %s%s%s took %.0f us; %u of %u entries failed",
+               entries->op == MW_WRITE ? "write" : "read", entries->bytes, batch->peer->name,
+               route->transport->ops.name, link ? " " : "", link ? link : "",
+               (double)(mw_now() - batch->logged_since) / MW_MICROSECOND, entries->failed_count,
+               entries->count);
 }

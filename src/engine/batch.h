@@ -46,6 +46,7 @@ typedef struct mw_batch {
     uint64_t incarnation;   /* of the peer that it is meant for; 0 while that is open */
     bool connected;         /* it has been under way on a live link */
     int64_t submitted_at;   /* set only if the link was not up then */
+    int64_t logged_since;   /* 0 unless log_transfers is on */
     int64_t alarm;          /* its time limit, or once stopped, the end of its grace */
     int64_t interrupted_at; /* when a reset first took slices from it since it last made progress */
     int64_t reconnects;     /* since it last made progress */
@@ -80,6 +81,9 @@ bool mw_batch_await(mw_batch *batch, int64_t deadline);
 
 /* Of an ended batch. Sets the error message. */
 mw_status mw_batch_result(const mw_batch *batch);
+
+/* For log_transfers, when it has ended. */
+void mw_batch_log(const mw_batch *batch);
 
 void mw_batch_release(mw_batch *batch);
 

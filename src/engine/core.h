@@ -37,6 +37,7 @@ struct mw_core {
     uint64_t incarnation;
     int64_t started_at;
     mw_settings settings;
+    const mw_engine_options *options; /* only while the transports open */
     bool mooncake_rules;
     mw_secret *secret;       /* NULL if there is none */
     mw_store_url *store;     /* NULL if there is none */

@@ -5,6 +5,7 @@
 #include "base/sized.h"
 #include "engine/batch.h"
 #include "engine/core.h"
+#include "engine/mooncake/rules.h"
 #include "engine/queue.h"
 #include "engine/session.h"
 #include "engine/store/directory.h"
@@ -41,9 +42,11 @@ static mw_status parse_name(const mw_core *core, const char *given, char name[MW
     *endpoint = (mw_endpoint){0};
     if (!given)
         return mw_fail(MW_ERR_INVALID, "name is NULL");
+    char plain[2 * MW_NAME_SIZE];
+    mw_mooncake_plain_name(given, plain);
     if (core->store)
-        return mw_directory_parse_name(given, name);
-    mw_status status = mw_endpoint_parse(given, true, endpoint);
+        return mw_directory_parse_name(plain, name);
+    mw_status status = mw_endpoint_parse(plain, true, endpoint);
     if (status == MW_OK)
         mw_endpoint_format(endpoint, name);
     return status;

@@ -57,6 +57,35 @@ static const char *peer_name(const mw_route *route)
     return route->peer->name;
 }
 
+static const mw_engine_options *options(const mw_core *core)
+{
+    return core->options;
+}
+
+static bool is_named(const mw_core *core, const char *transport)
+{
+    const char *list = core->options ? core->options->protocol : NULL;
+    for (; list && *list; list += *list == ',') {
+        char name[33];
+        size_t length = strcspn(list, ",");
+        mw_copy_text(name, MW_MIN(length + 1, sizeof name), list);
+        if (strcmp(mw_transport_unalias(name), transport) == 0)
+            return true;
+        list += length;
+    }
+    return false;
+}
+
+static int64_t restart_deadline(const mw_route *route)
+{
+    return route->peer->session.restart_deadline;
+}
+
+static void name_link(mw_route *route, const char *name)
+{
+    route->link_name = name;
+}
+
 const mw_transport_host mw_host = {
     .size = sizeof mw_host,
     .number_setting = number_setting,
@@ -84,6 +113,10 @@ const mw_transport_host mw_host = {
     .stage = mw_core_stage,
     .set_aside = mw_route_set_aside,
     .is_demanded = is_demanded,
+    .options = options,
+    .is_named = is_named,
+    .restart_deadline = restart_deadline,
+    .name_link = name_link,
 };
 
 #define OPTION(ops, member) ((ops)->size > offsetof(mw_transport_ops, member) ? (ops)->member : 0)

@@ -289,25 +289,44 @@ void mw_routes_work(mw_peer_state *peer)
         work(route);
 }
 
+static bool is_only_a_namesake(const char *mooncake_protocol)
+{
+    for (const mw_transport_ops *const *ops = mw_builtin_transports; *ops; ops++) {
+        if (strcmp((*ops)->name, mooncake_protocol) == 0)
+            return mw_transport_name_for(*ops, true) == NULL && strcmp((*ops)->name, "tcp") != 0;
+    }
+    return false;
+}
+
+static void refuse_offer(mw_peer_state *peer, const char *transports)
+{
+    char offered[MW_CAUSE_SIZE];
+    mw_copy_text(offered, sizeof offered, transports);
+    for (char *understudy = NULL; (understudy = strstr(offered, ",+"));) {
+        const char *rest = strchrnul(understudy + 1, ',');
+        memmove(understudy, rest, strlen(rest) + 1);
+    }
+    if (mw_is_mooncake(peer) && is_only_a_namesake(offered))
+        mw_session_fail(peer, MW_ERR_UNSUPPORTED, MW_RECOVER_NEVER,
+                        "it is a Mooncake node, whose %s transport speaks another data protocol "
+                        "than ours; run Moonwire at both ends",
+                        offered);
+    else
+        mw_session_fail(peer, MW_ERR_UNSUPPORTED, MW_RECOVER_NEVER,
+                        "it offers only %s, which this engine does not use; give both ends the "
+                        "same protocol, or auto",
+                        offered);
+}
+
 void mw_routing_choose(mw_peer_state *peer, const mw_message *welcome)
 {
     mw_peer_lock(peer);
     mw_route *route = pick(peer, welcome);
     mw_peer_unlock(peer);
-    if (route) {
+    if (route)
         work(route);
-        return;
-    }
-    char offered[MW_CAUSE_SIZE];
-    mw_copy_text(offered, sizeof offered, welcome->transports);
-    for (char *understudy = NULL; (understudy = strstr(offered, ",+"));) {
-        const char *rest = strchrnul(understudy + 1, ',');
-        memmove(understudy, rest, strlen(rest) + 1);
-    }
-    mw_session_fail(peer, MW_ERR_UNSUPPORTED, MW_RECOVER_NEVER,
-                    "it offers only %s, which this engine does not use; give both ends the same "
-                    "protocol, or auto",
-                    offered);
+    else
+        refuse_offer(peer, welcome->transports);
 }
 
 /* ---- For transports ------------------------------------------------------------------------- */

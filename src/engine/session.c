@@ -16,6 +16,8 @@
 /* How much doubt about when a restarted peer came up may count in a transfer's favour. */
 #define RESTART_DOUBT (100 * MW_MILLISECOND)
 
+#define REDIAL_PAUSE (50 * MW_MILLISECOND)
+
 /* ---- Breaking ------------------------------------------------------------------------------- */
 
 void mw_session_break(mw_peer_state *peer, mw_status status, mw_recovery recovery,
@@ -59,11 +61,25 @@ static bool cannot_repeat(const mw_batch *batch, bool interrupted)
             (batch->errand.verb == MW_VERB_NOTIFY && batch->errand.sequence != 0));
 }
 
+/* Until when a request that found its peer gone waits for it, if their last transport does so. */
+static int64_t awaited_until(const mw_batch *batch)
+{
+    const mw_peer_state *peer = batch->peer;
+    const char *setting = peer->route->transport->ops.restart_setting;
+    if (!setting || peer->incarnation == 0 || batch->connected || batch->submitted_at == 0)
+        return 0;
+    return batch->submitted_at + mw_settings_number(&peer->core->settings, setting);
+}
+
 static void judge_survivor(mw_batch *batch, int64_t now)
 {
     const mw_peer_state *peer = batch->peer;
     const mw_settings *settings = &peer->core->settings;
     const mw_fault *fault = &peer->fault;
+    if (fault->status == MW_ERR_UNREACHABLE && now < awaited_until(batch)) {
+        batch->peer->session.redial_at = now + REDIAL_PAUSE;
+        return;
+    }
     /* Slices that the hardware has yet to let go of come back later. */
     bool interrupted = !mw_list_empty(&batch->returned) || !mw_list_empty(&batch->flying);
     /* One that only waited its turn on a working link is not to blame. */
@@ -169,13 +185,17 @@ static void sift_batches(mw_peer_state *peer, const mw_message *welcome)
     int64_t measured_at = MW_MAX(peer->session.greeted_at, mw_now() - RESTART_DOUBT);
     int64_t started_at = measured_at - (int64_t)MW_MIN(welcome->uptime, (uint64_t)measured_at);
 
+    peer->session.restart_deadline = 0;
     mw_list_for_each (node, &peer->batches) {
         mw_batch *batch = mw_container_of(node, mw_batch, in_peer);
         if (batch->errand.verb == MW_VERB_PING)
             continue;
-        bool meant_for_another = batch->incarnation != 0
-                                     ? batch->incarnation != welcome->incarnation
-                                     : restarted && batch->submitted_at < started_at;
+        int64_t awaited = restarted ? awaited_until(batch) : 0;
+        peer->session.restart_deadline = MW_MAX(peer->session.restart_deadline, awaited);
+        bool meant_for_another =
+            batch->incarnation != 0
+                ? batch->incarnation != welcome->incarnation
+                : restarted && MW_MAX(batch->submitted_at, awaited) < started_at;
         if (meant_for_another) {
             mw_queue_stop(
                 batch, MW_ERR_RESTARTED,
@@ -229,7 +249,8 @@ static void run_chore(mw_task *task)
         tear_down(peer);
 
     mw_peer_lock(peer);
-    bool connect = peer->state == MW_LINK_DOWN && !peer->closed && !mw_list_empty(&peer->batches);
+    bool connect = peer->state == MW_LINK_DOWN && !peer->closed && !mw_list_empty(&peer->batches) &&
+                   peer->session.redial_at == 0;
     if (connect)
         peer->state = MW_LINK_CONNECTING;
     bool up = peer->state == MW_LINK_UP;
@@ -253,6 +274,10 @@ static void on_tick(mw_ticker *ticker, int64_t now)
     mw_peer_lock(peer);
     if (mw_queue_sound_alarms(peer, now))
         mw_session_break(peer, MW_ERR_CANCELLED, MW_RECOVER_ALWAYS, "a transfer had to be stopped");
+    if (peer->session.redial_at != 0 && now >= peer->session.redial_at) {
+        peer->session.redial_at = 0;
+        peer->chore_wanted = true;
+    }
     bool opening = mw_routes_tick(peer, now);
     if (peer->state == MW_LINK_UP &&
         now - last_progress(peer, now) >= peer->core->settings.stall_timeout)

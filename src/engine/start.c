@@ -48,9 +48,23 @@ static mw_status start_listening(mw_core *core, const char *name)
     name = name ? name : "127.0.0.1";
     if (core->mooncake_rules)
         return mw_mooncake_listen(core, name);
+    char plain[2 * MW_NAME_SIZE];
+    mw_mooncake_plain_name(name, plain);
     mw_endpoint endpoint;
-    mw_status status = mw_endpoint_parse(name, false, &endpoint);
+    mw_status status = mw_endpoint_parse(plain, false, &endpoint);
     return status == MW_OK ? mw_listener_open(core, &endpoint) : status;
+}
+
+static mw_status tell_transports_where(mw_core *core)
+{
+    mw_status status = MW_OK;
+    for (unsigned i = 0; i < core->transport_count && status == MW_OK; i++) {
+        const mw_transport *transport = &core->transports[i];
+        if (transport->ops.listening)
+            status = transport->ops.listening(transport->state, &core->listener.bound.any,
+                                              core->address.host);
+    }
+    return status;
 }
 
 static mw_status serve_metrics(mw_core *core)
@@ -71,15 +85,19 @@ mw_status mw_core_start(mw_core *core, const mw_engine_options *options)
     mw_status status = read_settings(core, options);
     if (status == MW_OK)
         status = choose_store(core, options->metadata);
+    core->options = options;
     if (status == MW_OK)
         status = core->mooncake_rules ? mw_mooncake_open_transports(core, protocol)
                                       : mw_transports_open(core, protocol, true);
+    core->options = NULL;
     if (status == MW_OK)
         status = mw_loop_create("mw-control", 0, &core->control);
     if (status != MW_OK)
         return status;
     mw_storage_pool_init(&core->storage, core->control);
     status = start_listening(core, options->name);
+    if (status == MW_OK)
+        status = tell_transports_where(core);
     if (status == MW_OK && *core->settings.metrics)
         status = serve_metrics(core);
     if (status == MW_OK && core->store) {

@@ -1,6 +1,7 @@
 #include "engine/mooncake/hosting.h"
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/socket.h"
 #include "engine/core.h"
 #include "engine/region_listing.h"
@@ -21,6 +22,29 @@ static const mw_transport *fabric_for_mooncake(const mw_core *core)
     return NULL;
 }
 
+/* Takes `more`. False: out of memory. */
+static bool merge(json_t *members, char *more)
+{
+    bool merged = more && json_object_update_new(members, json_loads(more, 0, NULL)) == 0;
+    free(more);
+    return merged;
+}
+
+/* What the transports put in our descriptor. */
+static char *members_of(const mw_core *core, const mw_transport *fabric)
+{
+    json_t *members = json_object();
+    bool whole = !fabric || merge(members, fabric->ops.mooncake_descriptor(fabric->state));
+    for (unsigned i = 0; i < core->transport_count && whole; i++) {
+        const mw_transport *transport = &core->transports[i];
+        whole =
+            !transport->ops.metadata || merge(members, transport->ops.metadata(transport->state));
+    }
+    if (!whole)
+        json_decref(members);
+    return whole ? mw_json_text(members, JSON_COMPACT) : NULL;
+}
+
 static char *describe(mw_core *core, bool with_buffers, const mw_transport *fabric)
 {
     mw_descriptor ours = {.incarnation = core->incarnation,
@@ -30,9 +54,9 @@ static char *describe(mw_core *core, bool with_buffers, const mw_transport *fabr
     if (with_buffers && ours.data_port != 0 &&
         !mw_regions_snapshot(&core->regions, &ours.regions, &ours.region_count))
         return NULL;
-    char *members = fabric ? fabric->ops.mooncake_descriptor(fabric->state) : NULL;
+    char *members = members_of(core, fabric);
     ours.json = members;
-    char *json = members || !fabric ? mw_descriptor_encode(&ours) : NULL;
+    char *json = members ? mw_descriptor_encode(&ours) : NULL;
     free(members);
     free(ours.regions);
     return json;

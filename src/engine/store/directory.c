@@ -54,12 +54,12 @@ mw_status mw_directory_listen(mw_core *core, const char *name)
         return listen_for(core, "127.0.0.1");
     char plain[2 * MW_NAME_SIZE];
     char label[MW_NAME_SIZE];
-    mw_status status = mw_directory_parse_name(name, label);
+    mw_mooncake_plain_name(name, plain);
+    mw_status status = mw_directory_parse_name(plain, label);
     if (status != MW_OK)
         return status;
     mw_copy_text(core->name, sizeof core->name, label);
-    mw_mooncake_plain_name(label, plain);
-    return listen_for(core, plain);
+    return listen_for(core, label);
 }
 
 static mw_status malformed(const char *key)
