@@ -21,7 +21,7 @@ endef
 COMMA := ,
 DEMO := $(BUILD)/bin/moonwire bench --model=llama3-8b --operation=write --buffer_size=512M
 
-.PHONY: all demo sims test test-rdma test-urma test-downloads test-sdks test-gpu test-asan test-tsan test-all lint format bench install clean
+.PHONY: all demo sims test test-rdma test-urma test-cann test-downloads test-sdks test-gpu test-asan test-tsan test-all lint format bench install clean
 
 all:
 	@tools/packages check build
@@ -71,6 +71,10 @@ test-gpu:
 	@cmake -S . -B $(BUILD)/gpu -DMOONWIRE_GPU_TESTS=ON -DMOONWIRE_SIMS=$(if $(SIM),ON,OFF) \
 	    -DMOONWIRE_DEPS=$(abspath $(DEPS)) $(CMAKE_FLAGS) >/dev/null
 	@JOBS=$(JOBS) tests/devices/run $(BUILD)/gpu $(SIM)
+
+# CANN is the folders that hold its headers, with colons. Without them, the test reports itself skipped.
+test-cann:
+	@tests/cann/check "$(CANN)" || [ $$? -eq 77 ]
 
 test-asan:
 	@tools/packages install build modules test sanitizers

@@ -13,6 +13,7 @@ endfunction()
 
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sims)
 
+add_subdirectory(ascend)
 add_subdirectory(gpu)
 add_subdirectory(ub)
 sim_module(ub fabric_ub transport/ub/urma sim_urma)

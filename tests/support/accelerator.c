@@ -20,8 +20,10 @@ static int list_library(struct dl_phdr_info *library, size_t size, void *context
 }
 
 /* Modules keep their libraries' symbols to themselves, so each library is asked in turn. */
-static void find(const char *name, void *function)
+static void find(const char *family, const char *call, void *function)
 {
+    char name[32];
+    snprintf(name, sizeof name, "sim_%s_%s", family, call);
     libraries loaded = {0};
     dl_iterate_phdr(list_library, &loaded);
     for (size_t i = 0; i < loaded.count; i++) {
@@ -39,10 +41,13 @@ const accelerator *simulated(const char *vendor)
 {
     static accelerator calls;
     if (!calls.adopt) {
+        const char *family = strcmp(vendor, "ascend") == 0 ? "npu" : "gpu";
+        if (strcmp(family, "npu") == 0) /* which its module opens only when it is used */
+            dlopen("libacl_rt.so", RTLD_NOW);
         mw_has_device(vendor);
-        find("sim_gpu_adopt", &calls.adopt);
-        find("sim_gpu_view", &calls.view);
-        find("sim_gpu_free", &calls.free);
+        find(family, "adopt", &calls.adopt);
+        find(family, "view", &calls.view);
+        find(family, "free", &calls.free);
     }
     return &calls;
 }

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-/* Any simulator will do that exports these with "sim_gpu_" before them, as in sim/gpu/control.h. */
+/* As sim/gpu/control.h has them, or sim/ascend/control.h. */
 typedef struct accelerator {
     void *(*adopt)(int device, int fd, size_t bytes, void *address_hint);
     void *(*view)(const void *device_pointer);

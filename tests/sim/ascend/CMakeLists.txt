@@ -24,3 +24,7 @@ add_executable(sim_ascend_selftest selftest.c)
 target_include_directories(sim_ascend_selftest PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(sim_ascend_selftest PRIVATE -Wno-conversion -Wno-unused-parameter)
 target_link_libraries(sim_ascend_selftest PRIVATE sim_hixl PkgConfig::CMOCKA Threads::Threads)
+
+# The product's own module finds these at run time, so there is no copy of it to build.
+file(COPY bin DESTINATION ${PROJECT_BINARY_DIR}/sims/ascend)
+add_dependencies(sims sim_hixl device_ascend)
