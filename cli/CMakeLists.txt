@@ -11,7 +11,8 @@ target_link_libraries(moonwire_command PRIVATE moonwire moonwire_workload PkgCon
 set_target_properties(moonwire_command PROPERTIES OUTPUT_NAME moonwire)
 
 # Mooncake's programs, as other names for `moonwire bench`.
-set(moonwire_aliases transfer_engine_bench)
+set(moonwire_aliases transfer_engine_bench transfer_engine_ascend_perf
+                     transfer_engine_ascend_one_sided)
 set(moonwire_aliases ${moonwire_aliases} PARENT_SCOPE)
 foreach(alias ${moonwire_aliases})
   add_custom_command(TARGET moonwire_command POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink

@@ -9,6 +9,7 @@ enum { EXIT_USAGE = 2 };
 
 /* Each takes the arguments after its name, and returns the exit status. */
 int command_bench(int argc, char **argv);
+int command_bench_as(const char *program, int argc, char **argv); /* one of Mooncake's */
 int command_info(int argc, char **argv);
 int command_list_transports(int argc, char **argv);
 int command_metadata_server(int argc, char **argv);

@@ -82,8 +82,8 @@ static int conclude(int status)
 
 int main(int argc, char **argv)
 {
-    if (argc > 0 && strcmp(basename(argv[0]), "transfer_engine_bench") == 0)
-        return conclude(command_bench(argc - 1, argv + 1));
+    if (argc > 0 && strncmp(basename(argv[0]), "transfer_engine_", strlen("transfer_engine_")) == 0)
+        return conclude(command_bench_as(basename(argv[0]), argc - 1, argv + 1));
     if (argc < 2) {
         report_error("no command given; try `moonwire --help`");
         return EXIT_USAGE;

@@ -81,6 +81,7 @@ bool arena_divide(arena *memory, uint64_t cell_size, uint32_t cell_count)
 {
     memory->cell_size = cell_size;
     memory->cell_count = cell_count;
+    free(memory->source_of);
     memory->source_of = malloc(cell_count * sizeof *memory->source_of);
     return memory->source_of || complain("out of memory");
 }

@@ -1,5 +1,6 @@
 #include "bench/node.h"
 
+#include "bench/ascend.h"
 #include "bench/pattern.h"
 #include "cli.h"
 
@@ -85,13 +86,14 @@ static const char *assignment(char text[512], const char *name, const char *valu
 bool node_start(node *end, const bench_options *options, const char *name, mw_access access)
 {
     *end = (node){.bytes = (size_t)options->buffer_size};
-    char texts[2][512];
-    const char *settings[3] = {0};
+    char texts[3][512];
+    const char *settings[4] = {0};
     size_t count = 0;
     if (options->device_name && !options->auto_discovery)
         settings[count++] = assignment(texts[0], "nics", options->device_name);
     if (options->nic_priority_matrix && !options->auto_discovery)
-        settings[count] = assignment(texts[1], "nic_matrix", options->nic_priority_matrix);
+        settings[count++] = assignment(texts[1], "nic_matrix", options->nic_priority_matrix);
+    settings[count] = npu_setting(options, texts[2]);
     if (mw_engine_create(&MW_ENGINE_OPTIONS(.name = name, .metadata = options->metadata_server,
                                             .protocol = options->protocol, .settings = settings),
                          &end->engine) != MW_OK)

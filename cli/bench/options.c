@@ -1,5 +1,6 @@
 #include "bench/options.h"
 
+#include "bench/ascend.h"
 #include "cli.h"
 #include "flags.h"
 
@@ -63,7 +64,8 @@ static bool check_memory(const bench_options *options)
     return true;
 }
 
-bool parse_bench_options(int argc, char **argv, bench_options *options, int *exit_status)
+bool parse_bench_options(const char *program, int argc, char **argv, bench_options *options,
+                         int *exit_status)
 {
     *options = (bench_options){
         .metadata_server = "P2PHANDSHAKE",
@@ -74,6 +76,8 @@ bool parse_bench_options(int argc, char **argv, bench_options *options, int *exi
         .buffer_size = GIB,
         .batch_size = 128,
         .block_size = 65536,
+        .block_iteration = 1,
+        .device_id = -1,
         .threads = 1,
         .duration = 3,
         .tp = 1,
@@ -81,6 +85,7 @@ bool parse_bench_options(int argc, char **argv, bench_options *options, int *exi
         .report_unit = "GB",
         .report_precision = 2,
     };
+    apply_ascend_defaults(program, options);
     bench_options *o = options;
     idle_flags idle = {0};
     const flag flags[] = {
@@ -102,6 +107,8 @@ bool parse_bench_options(int argc, char **argv, bench_options *options, int *exi
          .most = LARGEST_BUFFER},
         {"segment_size", "Another name for --block_size", .number = &o->block_size, .least = 1,
          .most = LARGEST_BUFFER},
+        {"block_iteration", "How many block sizes to run, doubling up to --block_size",
+         .number = &o->block_iteration, .least = 1, .most = 40},
         {"batch_size", "Entries in a request", .number = &o->batch_size, .least = 1,
          .most = MOST_BLOCKS},
         {"threads", "Threads, each with one request at a time", .number = &o->threads, .least = 1,
@@ -130,6 +137,8 @@ bool parse_bench_options(int argc, char **argv, bench_options *options, int *exi
         {"use_vram", "Put the buffers on a GPU of whichever vendor", .toggle = &o->use_vram},
         {"gpu_id", "Which GPU that is; -1 means the first", .number = &o->gpu_id, .least = -1,
          .most = 1024},
+        {"device_id", "Put the buffer on this Ascend NPU; our own target takes the next",
+         .number = &o->device_id, .least = -1, .most = 63},
         {0},
     };
     const command_line command = {
@@ -139,5 +148,5 @@ bool parse_bench_options(int argc, char **argv, bench_options *options, int *exi
                    "verifies the data outside the timed part, and reports throughput and latency.",
         .flags = flags};
     return parse_flags(&command, argc, argv, exit_status) && check_roles(options) &&
-           check_workload(options) && check_memory(options);
+           check_workload(options) && settle_npu(options) && check_memory(options);
 }

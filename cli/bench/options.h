@@ -21,9 +21,12 @@ typedef struct bench_options {
     const char *memory;
     const char *allocator;
     int64_t gpu_id;
+    int64_t device_id; /* of an NPU, or -1 */
+    char npu[MW_LABEL_SIZE];
     int64_t buffer_size;
     int64_t batch_size;
     int64_t block_size;
+    int64_t block_iteration;
     int64_t threads;
     double duration;
     const char *trace;
@@ -40,7 +43,8 @@ typedef struct bench_options {
 } bench_options;
 
 /* As parse_flags(). */
-bool parse_bench_options(int argc, char **argv, bench_options *options, int *exit_status);
+bool parse_bench_options(const char *program, int argc, char **argv, bench_options *options,
+                         int *exit_status);
 
 mw_op operation_of(const bench_options *options);
 bool is_host_memory(const char *location);

@@ -103,3 +103,19 @@ bool print_report(const arena *memory, const results *measured)
     print_text(memory->options, used.transport, measured);
     return true;
 }
+
+bool print_step(const arena *memory, const results *measured, json_t *steps, bool is_last)
+{
+    if (!memory->options->json)
+        return print_report(memory, measured) && (is_last || putchar('\n') != EOF);
+    busiest used = {0};
+    if (mw_engine_counters(memory->local.engine, find_busiest, &used) != MW_OK)
+        return complain("%s", mw_last_error());
+    json_array_append_new(steps, as_json(memory, used.transport, measured));
+    if (!is_last)
+        return true;
+    show_progress("%s", "");
+    json_t *report = as_json(memory, used.transport, measured);
+    json_object_set(report, "sweep", steps);
+    return print_json(report);
+}

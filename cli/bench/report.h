@@ -5,6 +5,8 @@
 #include "bench/arena.h"
 #include "bench/histogram.h"
 
+#include <jansson.h>
+
 typedef struct results {
     uint64_t bytes;
     uint64_t entries;
@@ -17,5 +19,8 @@ typedef struct results {
 void show_progress(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 bool print_report(const arena *memory, const results *measured);
+
+/* One block size of a sweep. As JSON, they gather in `steps`, and the last one prints them all. */
+bool print_step(const arena *memory, const results *measured, json_t *steps, bool is_last);
 
 #endif

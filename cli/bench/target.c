@@ -1,5 +1,6 @@
 #include "bench/target.h"
 
+#include "bench/ascend.h"
 #include "bench/node.h"
 #include "cli.h"
 
@@ -103,8 +104,10 @@ bool run_target(const bench_options *options)
 
 static bool run_own_target(const bench_options *options, int lifeline)
 {
+    bench_options its_own = *options;
+    take_next_npu(&its_own);
     target_state target;
-    bool served = start(&target, options, NULL) &&
+    bool served = start(&target, &its_own, NULL) &&
                   send(lifeline, target.info.name, MW_NAME_SIZE, MSG_NOSIGNAL) == MW_NAME_SIZE &&
                   serve_until_readable(&target, lifeline);
     node_stop(&target.end);
