@@ -19,8 +19,11 @@ target_link_libraries(bench_rails PRIVATE moonwire_core moonwire_workload)
 add_executable(bench_idle_ub EXCLUDE_FROM_ALL rails.c rails_ub.c)
 target_link_libraries(bench_idle_ub PRIVATE moonwire moonwire_workload)
 
+add_executable(bench_idle_ascend EXCLUDE_FROM_ALL ascend.c)
+target_link_libraries(bench_idle_ascend PRIVATE moonwire moonwire_workload)
+
 add_custom_target(bench_drivers DEPENDS moonwire_command bench_raw_tcp bench_raw_copy bench_footprint
-                                        bench_rails bench_idle_ub)
+                                        bench_rails bench_idle_ub bench_idle_ascend)
 if(TARGET sims)
   add_dependencies(bench_drivers sims)
 endif()

@@ -30,7 +30,7 @@ moonwire_test(engine test_engine)
 test_program(conformance moonwire)
 get_property(transports GLOBAL PROPERTY moonwire_transports)
 # Two of our engines never choose Mooncake's, and the rest need their devices.
-list(REMOVE_ITEM transports mooncake rdma ub gpu_ipc)
+list(REMOVE_ITEM transports mooncake rdma ub gpu_ipc ascend)
 foreach(transport ${transports})
   moonwire_test(conformance.${transport} test_conformance ${transport})
 endforeach()
@@ -118,6 +118,28 @@ if(NOT MOONWIRE_SANITIZE MATCHES thread) # which makes each run five times longe
   endforeach()
 endif()
 
+set(on_ascend ${with_sim} ascend)
+# The suite's dead peers stay dead, and waiting for each would only make it longer.
+set(ascend_conformance ${on_ascend} ${CMAKE_COMMAND} -E env MOONWIRE_ASCEND_RESTART_WAIT=0)
+if(MOONWIRE_SANITIZE MATCHES thread) # where all of it takes minutes: memory taken back under fire
+  list(APPEND ascend_conformance ONLY=nothing_)
+endif()
+test_program(ascend moonwire sim_hixl)
+add_dependencies(test_ascend device_ascend)
+target_include_directories(test_ascend PRIVATE ${PROJECT_SOURCE_DIR}/src)
+moonwire_test(ascend.simulator ${on_ascend} $<TARGET_FILE:sim_ascend_selftest>)
+moonwire_test(ascend.transport ${on_ascend} $<TARGET_FILE:test_ascend>)
+moonwire_test(ascend.conformance.hccs ${ascend_conformance} $<TARGET_FILE:test_conformance> ascend
+              on-ascend)
+if(NOT MOONWIRE_SANITIZE)
+  moonwire_test(ascend.conformance.roce ${ascend_conformance} MOONWIRE_ASCEND_FORCE_ROCE=1
+                $<TARGET_FILE:test_conformance> ascend)
+  moonwire_test(ascend.command ${on_ascend} ${Python3_EXECUTABLE} -B
+                ${CMAKE_CURRENT_SOURCE_DIR}/cli/test_ascend.py -v)
+endif()
+set(CANN_INCLUDE "" CACHE STRING "The folders with CANN's own headers, with colons")
+moonwire_test(real-cann ${CMAKE_CURRENT_SOURCE_DIR}/cann/check "${CANN_INCLUDE}")
+
 test_program(exhaustion moonwire_core moonwire_builtins)
 target_link_options(test_exhaustion PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 moonwire_test(exhaustion test_exhaustion)
@@ -157,6 +179,7 @@ if(NOT MOONWIRE_SANITIZE MATCHES thread)
   endforeach()
 endif()
 if(NOT MOONWIRE_SANITIZE)
+  pytest_folder(with_ascend test ${on_ascend})
   pytest_folder(with_torch torch)
   pytest_folder(wheel test)
   pytest_folder(with_mooncake test ${CMAKE_CURRENT_SOURCE_DIR}/tools/with-private-network)

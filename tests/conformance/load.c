@@ -148,6 +148,8 @@ PAIR_TEST(threads_do_not_grow_with_peers)
         assert_ok(mw_write(engines[i], peer, (mw_entry[]){entry_of(p, 0, 0, MIB)}, 1));
     }
     size_t helpers = is_one_sided() ? 3 : 0; /* which make rails, and start when needed */
+    if (strcmp(protocol, "ascend") == 0)
+        helpers = PEERS; /* the simulator's, which play the NIC */
     assert_in_range(count_in_proc(p->target.process, "task"), threads, threads + helpers);
     for (size_t i = 0; i < PEERS; i++)
         assert_ok(mw_engine_destroy(engines[i]));

@@ -20,7 +20,7 @@ bool is_slow(void)
 
 bool is_one_sided(void)
 {
-    return is_slow() || strcmp(protocol, "ub") == 0;
+    return is_slow() || strcmp(protocol, "ub") == 0 || strcmp(protocol, "ascend") == 0;
 }
 
 bool is_direct(void)

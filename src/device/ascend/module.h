@@ -7,8 +7,9 @@
 
 #include <moonwire/device.h>
 
-#define CANN_POINTER(result, name, parameters) result(*name) parameters; /* NOLINT(*-parentheses)  \
-                                                                          */
+#define CANN_POINTER(result, name, parameters)                                                     \
+    result(*name) parameters; /* NOLINT(*-parentheses)                                             \
+                               */
 
 typedef struct cann_calls {
     CANN_ACL_CALLS(CANN_POINTER)

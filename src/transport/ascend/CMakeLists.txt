@@ -1,0 +1,1 @@
+moonwire_builtin(transport ascend)

@@ -1,0 +1,117 @@
+/* Starting and ending the transport. */
+#include "base/error.h"
+#include "base/modules.h"
+#include "transport/ascend/link.h"
+
+#include <stdlib.h>
+
+static const ascend_module *module;
+static char obstacle[320];
+
+static void load(void)
+{
+    const void *table = NULL;
+    const char *failure = mw_module_load("device", "ascend", &table) ? mw_last_error() : NULL;
+    module = table;
+    if (!failure && module->device.size != sizeof module->device) /* which moves all the rest */
+        failure = "the ascend module was built for another version of Moonwire";
+    if (!failure)
+        failure = module->load();
+    mw_copy_text(obstacle, sizeof obstacle, failure ? failure : "");
+}
+
+static const char *ascend_obstacle(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
+    return *obstacle ? obstacle : NULL;
+}
+
+static void ascend_close(void *transport)
+{
+    ascend_transport *self = transport;
+    mw_loop_destroy(self->links_loop);
+    mw_loop_destroy(self->visitors_loop);
+    ascend_server_cut(self, CANN_HCCS);
+    ascend_server_cut(self, CANN_ROCE);
+    pthread_mutex_destroy(&self->serving_lock);
+    pthread_mutex_destroy(&self->memory_lock);
+    free(self);
+}
+
+static mw_status ascend_open(const mw_transport_host *host, mw_core *core, void **transport)
+{
+    ascend_transport *self = malloc(sizeof *self);
+    if (!self)
+        return mw_fail_no_memory("the transport");
+    *self = (ascend_transport){.host = host,
+                               .core = core,
+                               .module = module,
+                               .memory_lock = PTHREAD_MUTEX_INITIALIZER,
+                               .revision = 1,
+                               .serving_lock = PTHREAD_MUTEX_INITIALIZER};
+    mw_list_init(&self->clients);
+    mw_list_init(&self->visitors);
+    mw_status status = ascend_identify(self);
+    if (status == MW_OK && ascend_setting(self, "ascend_traffic_class") % 4 != 0)
+        status = mw_fail(MW_ERR_INVALID,
+                         "ascend_traffic_class, or HCCL_RDMA_TC, must be a multiple of 4");
+    if (status == MW_OK)
+        status = mw_loop_create("mw-ascend", 0, &self->links_loop);
+    if (status == MW_OK)
+        status = mw_loop_create("mw-ascend-serve", 0, &self->visitors_loop);
+    if (status == MW_OK)
+        *transport = self;
+    else
+        ascend_close(self);
+    return status;
+}
+
+/* HIXL listens where the engine does. Nothing says that its IPv6 sockets take IPv4 as ours do. */
+static mw_status ascend_listening(void *transport, const void *address, const char *host)
+{
+    ascend_transport *self = transport;
+    pthread_mutex_lock(&self->serving_lock);
+    mw_copy_text(self->host_ip, sizeof self->host_ip, host);
+    memcpy(&self->control_address, address, mw_address_size(address));
+    if (mw_address_is_wildcard(&self->control_address) && !strchr(host, ':'))
+        self->control_address = (mw_address){.v4.sin_family = AF_INET};
+    mw_status status = ascend_server_prepare(self, self->first_protocol);
+    pthread_mutex_unlock(&self->serving_lock);
+    if (status == MW_OK || self->asked_for)
+        return status;
+    ascend_log(self, MW_LOG_WARNING, "%s", mw_last_error());
+    return MW_OK;
+}
+
+const mw_transport_ops mw_transport_ascend = {
+    .size = sizeof(mw_transport_ops),
+    .version = MW_TRANSPORT_VERSION,
+    .name = "ascend",
+    .aliases = "hccl,ascend_direct",
+    .rank = 105, /* above shared memory, which would stage an NPU's */
+    .understudies = "shm,tcp",
+    .uses_nics = true,
+    .restart_setting = "ascend_restart_wait",
+    .obstacle = ascend_obstacle,
+    .open = ascend_open,
+    .listening = ascend_listening,
+    .close = ascend_close,
+    .metadata = ascend_metadata,
+    .describe = ascend_describe,
+    .add_memory = ascend_add_memory,
+    .open_memory = ascend_open_memory,
+    .drain = ascend_drain,
+    .remove_memory = ascend_remove_memory,
+    .link_create = ascend_link_create,
+    .link_destroy = ascend_link_destroy,
+    .connect = ascend_link_connect,
+    .adopt = ascend_link_adopt,
+    .drive = ascend_link_drive,
+    .reset = ascend_link_reset,
+    .last_progress = ascend_link_last_progress,
+    .methods = ascend_link_methods,
+    .accept = ascend_accept,
+    .retire = ascend_retire,
+    .fence = ascend_fence,
+};

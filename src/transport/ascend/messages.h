@@ -1,0 +1,20 @@
+/* What the two ends say over their stream, as docs/protocol.md specifies it. */
+#ifndef MW_TRANSPORT_ASCEND_MESSAGES_H
+#define MW_TRANSPORT_ASCEND_MESSAGES_H
+
+typedef enum ascend_verb {
+    /* From the target. */
+    ASCEND_WELCOME = 1,
+    ASCEND_OFFER = 2, /* This and the next two answer a question. */
+    ASCEND_LATER = 3,
+    ASCEND_TROUBLE = 4,
+    ASCEND_GRANTED = 5,
+    ASCEND_RECALL = 6,
+    ASCEND_CUT = 7,
+    /* From the initiator. */
+    ASCEND_ASK = 8,
+    ASCEND_CLAIM = 9,
+    ASCEND_RELEASE = 10,
+} ascend_verb;
+
+#endif

@@ -1,0 +1,149 @@
+/* Giving HIXL the engine's regions, and getting round those that it cannot take. */
+#include "node.h"
+
+static uint64_t bytes_through_hixl(void)
+{
+    return sim_npu_bytes(CANN_HCCS) + sim_npu_bytes(CANN_ROCE);
+}
+
+static void expect_carried(const node *from, mw_peer peer, void *local, void *remote, size_t bytes,
+                           bool directly)
+{
+    uint64_t before = bytes_through_hixl();
+    for (mw_op op = MW_READ; op <= MW_WRITE; op++)
+        assert_ok(carry(from, peer, op, local, remote, bytes));
+    assert_int_equal(bytes_through_hixl() - before, directly ? 2 * bytes : 0);
+}
+
+static void add(const node *owner, size_t offset, size_t bytes)
+{
+    assert_ok(mw_register(owner->engine, owner->memory + offset, bytes, MW_READ_WRITE));
+}
+
+NPU_TEST(overlapping_regions_merge_even_after_connecting)
+{
+    node *ends[] = {start_bare(0, NULL), start_bare(1, NULL)};
+    mw_peer peer = open_node(ends[0], ends[1]);
+    for (size_t size = MIB; size <= 3 * MIB; size += MIB) {
+        for (size_t i = 0; i < 2; i++) /* only the first starts on a boundary */
+            add(ends[i], size == MIB ? 0 : size - MIB - 8, size == MIB ? MIB : MIB + 8);
+        expect_carried(ends[0], peer, ends[0]->memory, ends[1]->memory, size, true);
+    }
+    assert_int_equal(lines_with(""), 0);
+}
+
+NPU_TEST(an_entry_is_cut_where_regions_touch)
+{
+    node *one = start_bare(0, NULL);
+    node *other = start_bare(1, NULL);
+    for (size_t offset = 0; offset < NODE_BYTES; offset += 2 * MIB) {
+        add(one, offset, 2 * MIB);
+        add(other, offset, 2 * MIB);
+    }
+    expect_carried(one, open_node(one, other), one->memory + 1, other->memory + MIB, 6 * MIB, true);
+}
+
+NPU_TEST(memory_that_hccs_cannot_take_is_staged_with_one_warning)
+{
+    node *ends[] = {start_bare(0, NULL), start_bare(1, NULL)};
+    for (size_t i = 0; i < 2; i++) {
+        add(ends[i], 0, MIB);
+        add(ends[i], 3 * MIB, MIB);
+    }
+    mw_peer peer = open_node(ends[0], ends[1]);
+    uint8_t *ours = ends[0]->memory;
+    uint8_t *theirs = ends[1]->memory;
+    expect_carried(ends[0], peer, ours, theirs + 3 * MIB, MIB, false);
+    expect_carried(ends[0], peer, ours + 3 * MIB, theirs, MIB, false);
+    expect_carried(ends[0], peer, ours, theirs, MIB, true);
+    assert_int_equal(lines_with("2 MiB boundary"), 1);
+    assert_int_equal(lines_with(""), 1);
+
+    add(ends[1], 2 * MIB, 2 * MIB);
+    expect_carried(ends[0], peer, ours, theirs + 3 * MIB, MIB, true);
+}
+
+NPU_TEST(host_memory_goes_over_roce_and_is_staged_beside_hccs)
+{
+    static uint8_t host[MIB];
+    node *one = start(0, NULL);
+    assert_ok(mw_register(one->engine, host, sizeof host, MW_READ_WRITE));
+    for (int npu = 7; npu <= 8; npu++) {
+        node *other = start(npu, NULL);
+        expect_carried(one, open_node(one, other), host, other->memory, sizeof host, npu == 8);
+        expect_carried(other, open_node(other, one), other->memory, host, sizeof host, npu == 8);
+    }
+    assert_int_equal(lines_with(""), 0);
+}
+
+NPU_TEST(another_npus_memory_is_staged)
+{
+    node *one = start(0, NULL);
+    node *other = start(1, NULL);
+    node *lender = start_bare(2, NULL);
+    assert_ok(mw_register(one->engine, lender->memory, MIB, MW_LOCAL_ONLY));
+    expect_carried(one, open_node(one, other), lender->memory, other->memory, MIB, false);
+    assert_int_equal(lines_with("not on the engine's own NPU"), 1);
+}
+
+NPU_TEST(memory_that_hixl_refuses_is_staged)
+{
+    static const char *const calls[] = {"HixlCSServerRegMem", "HixlCSClientRegMem"};
+    for (size_t i = 0; i < COUNT_OF(calls); i++) {
+        node *one = start(0, NULL);
+        node *other = start(1, NULL);
+        sim_npu_fail_named(calls[i], 3);
+        expect_carried(one, open_node(one, other), one->memory, other->memory, MIB, false);
+        assert_int_equal(lines_with("CANN error 503900"), 1);
+        clear_nodes(state);
+    }
+}
+
+/* The simulator aborts if memory is freed while HIXL has it. */
+NPU_TEST(memory_can_be_freed_as_soon_as_it_is_unregistered)
+{
+    node *ends[] = {start(0, NULL), start(1, NULL)};
+    mw_peer peer = open_node(ends[0], ends[1]);
+    for (int round = 0; round < 6; round++) {
+        int side = round % 2;
+        void *memory[] = {ends[0]->memory, ends[1]->memory};
+        memory[side] = sim_npu_malloc(side, MIB);
+        assert_ok(mw_register(ends[side]->engine, memory[side], MIB, MW_READ_WRITE));
+        expect_carried(ends[0], peer, memory[0], memory[1], MIB, true);
+        assert_ok(mw_unregister(ends[side]->engine, memory[side], 0, PATIENCE_MS));
+        sim_npu_free(memory[side]);
+    }
+}
+
+NPU_TEST(a_stopped_peer_does_not_keep_unrelated_memory_registered)
+{
+    pair *p = PAIR(0);
+    void *unrelated = sim_npu_malloc(0, MIB);
+    assert_ok(mw_register(p->engine, unrelated, MIB, MW_LOCAL_ONLY));
+    warm_up(p);
+    memset(p->local, 6, MIB);
+    target_pause(&p->target);
+    mw_transfer transfer = start_move(p, MW_WRITE, 0, MIB);
+    sleep_ms(50);
+    assert_ok(mw_unregister(p->engine, unrelated, 0, PATIENCE_MS));
+    sim_npu_free(unrelated);
+    target_resume(&p->target);
+    assert_ok(finish(p, transfer));
+    assert_true(all_bytes_are(p->target.memory, 6, MIB));
+}
+
+NPU_TEST(a_batch_goes_to_hixl_in_a_few_calls)
+{
+    enum { COUNT = 16384, SIZE = 256 };
+    static mw_entry entries[COUNT];
+    node *one = start(0, NULL);
+    node *other = start(1, NULL);
+    for (size_t i = 0; i < COUNT; i++)
+        entries[i] =
+            (mw_entry){one->memory + 2 * i * SIZE, (uintptr_t)other->memory + i * SIZE, SIZE};
+    long calls = sim_npu_calls("HixlCSClientBatchPutAsync");
+    uint64_t bytes = bytes_through_hixl();
+    assert_ok(mw_write(one->engine, open_node(one, other), entries, COUNT));
+    assert_int_equal(bytes_through_hixl() - bytes, COUNT * SIZE);
+    assert_in_range(sim_npu_calls("HixlCSClientBatchPutAsync") - calls, 1, 2);
+}

@@ -1,0 +1,84 @@
+/* A request that finds its target gone waits for it, for ascend_restart_wait. */
+#include "node.h"
+
+static pair *lose_the_target(const char *const *settings)
+{
+    pair *p = PAIR(.settings = settings);
+    warm_up(p);
+    memset(p->local, 4, MIB);
+    target_kill(&p->target);
+    assert_eventually(!is_connected(p));
+    return p;
+}
+
+/* Its addresses would be another's, if the system would not give it the old ones. */
+static void restart_in_place(pair *p)
+{
+    uint64_t base = p->target.base;
+    target_restart(&p->target);
+    if (p->target.base != base)
+        skip();
+}
+
+NPU_TEST(a_target_that_is_back_within_five_seconds_gets_the_request)
+{
+    pair *p = lose_the_target(NULL);
+    mw_transfer transfer = start_move(p, MW_WRITE, 0, MIB);
+    assert_status(mw_transfer_wait(p->engine, transfer, 1000), MW_PENDING);
+    restart_in_place(p);
+    assert_ok(finish(p, transfer));
+    assert_true(all_bytes_are(p->target.memory, 4, MIB));
+}
+
+NPU_TEST(after_five_seconds_the_request_fails_and_a_later_one_tries_again)
+{
+    pair *p = lose_the_target(NULL);
+    int64_t start = now_ms();
+    assert_status(move(p, MW_WRITE, 0, MIB), MW_ERR_UNREACHABLE);
+    assert_in_range(now_ms() - start, 5000, PATIENCE_MS);
+    assert_error_mentions(p->peer_name);
+    target_restart(&p->target);
+    assert_ok(move(p, MW_WRITE, 0, MIB));
+    assert_true(all_bytes_are(p->target.memory, 4, MIB));
+}
+
+NPU_TEST(a_target_is_ready_only_when_it_has_its_memory_again)
+{
+    pair *p = lose_the_target(SETTINGS("ascend_restart_wait=60"));
+    target_restart(&p->target);
+    assert_ok(target_unregister(&p->target, 0, 0, PATIENCE_MS));
+    mw_transfer transfer = start_move(p, MW_WRITE, 0, MIB);
+    assert_status(mw_transfer_wait(p->engine, transfer, 300), MW_PENDING);
+    assert_ok(target_register(&p->target, 0, MIB, MW_READ_WRITE));
+    assert_ok(finish(p, transfer));
+
+    int64_t start = now_ms();
+    assert_status(move(p, MW_WRITE, MIB, 8), MW_ERR_REMOTE_RANGE);
+    assert_in_range(now_ms() - start, 0, PATIENCE_MS);
+}
+
+NPU_TEST(a_request_for_the_old_incarnation_waits_in_vain)
+{
+    pair *p = lose_the_target(SETTINGS("ascend_restart_wait=60"));
+    mw_peer_info info = MW_PEER_INFO;
+    assert_ok(mw_peer_query(p->engine, p->peer, &info));
+    mw_entry entry = entry_of(p, 0, 0, MIB);
+    mw_transfer transfer = start_request(p, (mw_request){.op = MW_WRITE,
+                                                         .entries = &entry,
+                                                         .entry_count = 1,
+                                                         .incarnation = info.incarnation});
+    target_restart(&p->target);
+    assert_status(finish(p, transfer), MW_ERR_RESTARTED);
+    assert_true(all_bytes_are(p->target.memory, 0, MIB));
+}
+
+NPU_TEST(a_request_that_was_under_way_does_not_wait)
+{
+    pair *p = PAIR(.settings = SETTINGS("ascend_restart_wait=3600"));
+    warm_up(p);
+    target_pause(&p->target);
+    mw_transfer transfer = start_move(p, MW_WRITE, 0, MIB);
+    target_kill(&p->target);
+    assert_status(finish(p, transfer), MW_ERR_UNREACHABLE);
+    assert_status(mw_peer_probe(p->engine, p->peer, PATIENCE_MS), MW_ERR_UNREACHABLE);
+}
