@@ -98,7 +98,7 @@ NPU_TEST(connecting_is_tried_three_times_and_again_by_the_next_request)
         mw_peer peer = open_node(one, other);
         long before = sim_npu_calls(calls[i]);
         sim_npu_fail_named(calls[i], 1000);
-        assert_status(carry(one, peer, MW_WRITE, one->memory, other->memory, 8), MW_ERR_DEVICE);
+        assert_status(carry(one, peer, MW_WRITE, one->memory, other->memory, 8), MW_ERR_SYSTEM);
         assert_error_mentions(other->name);
         expect_explanation(calls[i]);
         assert_int_equal(sim_npu_calls(calls[i]) - before, strstr(calls[i], "Server") ? 3 * 3 : 3);
@@ -124,6 +124,7 @@ NPU_TEST(under_auto_a_link_that_is_down_is_passed_over_until_it_works)
     sim_npu_fail_named("HixlCSClientConnect", 6);
     exchange(&one, other);
     assert_int_equal(lines_with("no RoCE link"), 1);
+    assert_non_null(passed_over(&view, "ascend"));
     while (sim_npu_calls("HixlCSClientConnect") - connects < 6) {
         const char *reason = passed_over(&view, "ascend");
         assert_true(reason && strstr(reason, "503900"));

@@ -69,7 +69,8 @@ static void connecting_failed(ascend_link *link, const char *cause)
             ascend_log(self, MW_LOG_WARNING, "no %s link to peer %s: %s",
                        ascend_protocol_name(protocol), self->host->peer_name(link->route), cause);
         link->in_doubt = true;
-        ascend_link_fail(link, MW_ERR_DEVICE, "no %s link: %s", ascend_protocol_name(protocol),
+        /* After MW_ERR_DEVICE or MW_ERR_UNREACHABLE the engine would repeat all these attempts. */
+        ascend_link_fail(link, MW_ERR_SYSTEM, "no %s link: %s", ascend_protocol_name(protocol),
                          cause);
         return;
     }
