@@ -166,8 +166,8 @@ typedef struct mw_transport_host {
      * and whether its protocol names a transport, by any of that one's names. */
     const mw_engine_options *(*options)(const mw_core *core);
     bool (*is_named)(const mw_core *core, const char *transport);
-    /* Control thread. Until when waiting requests give a restarted peer to get ready, or 0. */
-    int64_t (*restart_deadline)(const mw_route *route);
+    /* Until when the slice's request gives a restarted peer to get ready, or 0. */
+    int64_t (*restart_deadline)(mw_slice *slice);
     /* Says which of its kinds of link the route uses (a static string), for the log. */
     void (*name_link)(mw_route *route, const char *name);
 } mw_transport_host;

@@ -43,11 +43,12 @@ typedef struct mw_batch {
     unsigned aside;   /* how many flying cuts are set aside; no more go out meanwhile */
     uint64_t unfinished_bytes;
     mw_errand errand;
-    uint64_t incarnation;   /* of the peer that it is meant for; 0 while that is open */
-    bool connected;         /* it has been under way on a live link */
-    int64_t submitted_at;   /* set only if the link was not up then */
-    int64_t logged_since;   /* 0 unless log_transfers is on */
-    int64_t alarm;          /* its time limit, or once stopped, the end of its grace */
+    uint64_t incarnation;     /* of the peer that it is meant for; 0 while that is open */
+    bool connected;           /* it has been under way on a live link */
+    int64_t submitted_at;     /* set only if the link was not up then */
+    int64_t restart_deadline; /* until when a restarted peer may get ready for it, or 0 */
+    int64_t logged_since;     /* 0 unless log_transfers is on */
+    int64_t alarm;            /* its time limit, or once stopped, the end of its grace */
     int64_t interrupted_at; /* when a reset first took slices from it since it last made progress */
     int64_t reconnects;     /* since it last made progress */
     mw_status stopped;      /* MW_OK unless it is being ended early */

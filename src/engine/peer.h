@@ -82,10 +82,9 @@ typedef struct mw_session {
     int64_t greeted_at;
     int64_t attempt_deadline; /* for this address */
     int64_t connect_deadline;
-    int64_t patience_until;   /* when the transfers that outlived the last link count as stalled */
-    int64_t asking_since;     /* 0 while no errand waits for its answer */
-    int64_t redial_at;        /* while requests wait for the peer to come back */
-    int64_t restart_deadline; /* of those requests, on the connection that found it restarted */
+    int64_t patience_until; /* when the transfers that outlived the last link count as stalled */
+    int64_t asking_since;   /* 0 while no errand waits for its answer */
+    int64_t redial_at;      /* while requests wait for the peer to come back */
     uint64_t unanswered;
     bool was_up;
     bool ended_by_us; /* the last link, which worked, to stop a transfer */

@@ -1,6 +1,7 @@
 #include "engine/plugins.h"
 
 #include "base/error.h"
+#include "engine/batch.h"
 #include "engine/core.h"
 #include "engine/guest.h"
 #include "engine/mooncake/visiting.h"
@@ -76,9 +77,9 @@ static bool is_named(const mw_core *core, const char *transport)
     return false;
 }
 
-static int64_t restart_deadline(const mw_route *route)
+static int64_t restart_deadline(mw_slice *slice)
 {
-    return route->peer->session.restart_deadline;
+    return mw_container_of(slice, mw_cut, slice)->batch->restart_deadline;
 }
 
 static void name_link(mw_route *route, const char *name)

@@ -185,13 +185,13 @@ static void sift_batches(mw_peer_state *peer, const mw_message *welcome)
     int64_t measured_at = MW_MAX(peer->session.greeted_at, mw_now() - RESTART_DOUBT);
     int64_t started_at = measured_at - (int64_t)MW_MIN(welcome->uptime, (uint64_t)measured_at);
 
-    peer->session.restart_deadline = 0;
     mw_list_for_each (node, &peer->batches) {
         mw_batch *batch = mw_container_of(node, mw_batch, in_peer);
         if (batch->errand.verb == MW_VERB_PING)
             continue;
         int64_t awaited = restarted ? awaited_until(batch) : 0;
-        peer->session.restart_deadline = MW_MAX(peer->session.restart_deadline, awaited);
+        if (awaited != 0)
+            batch->restart_deadline = awaited;
         bool meant_for_another =
             batch->incarnation != 0
                 ? batch->incarnation != welcome->incarnation

@@ -57,6 +57,38 @@ NPU_TEST(a_target_is_ready_only_when_it_has_its_memory_again)
     assert_in_range(now_ms() - start, 0, PATIENCE_MS);
 }
 
+NPU_TEST(each_waiting_request_waits_for_its_own_memory)
+{
+    pair *p = lose_the_target(SETTINGS("ascend_restart_wait=60"));
+    target_restart(&p->target);
+    assert_ok(target_unregister(&p->target, 0, 0, PATIENCE_MS));
+    target_pause(&p->target); /* so that both are made before it answers */
+    mw_transfer first = start_move(p, MW_WRITE, 0, MIB);
+    mw_transfer second = start_move(p, MW_WRITE, 2 * MIB, MIB);
+    target_resume(&p->target);
+    assert_ok(target_register(&p->target, 0, MIB, MW_READ_WRITE));
+    assert_status(mw_transfer_wait(p->engine, second, 300), MW_PENDING);
+    assert_ok(target_register(&p->target, 2 * MIB, MIB, MW_READ_WRITE));
+    assert_ok(finish(p, first));
+    assert_ok(finish(p, second));
+}
+
+NPU_TEST(a_request_that_will_be_staged_waits_for_the_memory_too)
+{
+    static uint8_t host[KIB] = {9};
+    pair *p = lose_the_target(SETTINGS("ascend_restart_wait=60"));
+    assert_ok(mw_register(p->engine, host, sizeof host, MW_LOCAL_ONLY));
+    target_restart(&p->target);
+    assert_ok(target_unregister(&p->target, 0, 0, PATIENCE_MS));
+    mw_entry entry = {host, p->target.base, sizeof host};
+    mw_transfer transfer =
+        start_request(p, (mw_request){.op = MW_WRITE, .entries = &entry, .entry_count = 1});
+    assert_status(mw_transfer_wait(p->engine, transfer, 300), MW_PENDING);
+    assert_ok(target_register(&p->target, 0, MIB, MW_READ_WRITE));
+    assert_ok(finish(p, transfer));
+    assert_memory_equal(p->target.memory, host, sizeof host);
+}
+
 NPU_TEST(a_request_for_the_old_incarnation_waits_in_vain)
 {
     pair *p = lose_the_target(SETTINGS("ascend_restart_wait=60"));

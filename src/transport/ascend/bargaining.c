@@ -143,6 +143,12 @@ static ascend_fate local_fate(const ascend_link *link, const mw_slice *slice)
     return ascend_windows_fate(&link->local, slice->spans, slice->count, false);
 }
 
+static bool awaits_restart(const ascend_link *link)
+{
+    mw_slice *slice = link->waiting.first;
+    return slice != &link->probe && mw_now() < link->owner->host->restart_deadline(slice);
+}
+
 static void ask(ascend_link *link, const mw_slice *slice)
 {
     mw_writer *out = mw_line_begin(&link->line, ASCEND_ASK);
@@ -166,7 +172,8 @@ bool ascend_link_find_way(ascend_link *link)
         return false;
     }
     ascend_fate fate = local_fate(link, link->waiting.first);
-    if (fate != ASCEND_CARRIED) {
+    /* The other transports would not wait for a restarted target's memory. */
+    if (fate != ASCEND_CARRIED && (link->inquiry == ASCEND_ANSWERED || !awaits_restart(link))) {
         decline(link, "the local", fate);
         return true;
     }
@@ -246,13 +253,11 @@ static void act_on_offer(ascend_link *link, const int8_t *verdicts, ascend_fate 
         link->inquiry = ASCEND_ANSWERED;
         return;
     }
-    if (mw_now() < link->restart_deadline &&
-        memchr(verdicts, (uint8_t)MW_ERR_REMOTE_RANGE, slice->count)) {
+    if (awaits_restart(link) && memchr(verdicts, (uint8_t)MW_ERR_REMOTE_RANGE, slice->count)) {
         link->progress = mw_now(); /* a restarted target is ready once it has its memory */
         ask_again_after(link, RETRY_PAUSE);
         return;
     }
-    link->restart_deadline = 0;
     const ascend_windows *offered =
         slice->op == MW_WRITE ? &link->offer.writable : &link->offer.readable;
     if (!apply_verdicts(slice, verdicts))

@@ -161,7 +161,6 @@ void ascend_link_adopt(void *argument, uint32_t stream, int fd)
     getpeername(fd, &address.any, &(socklen_t){sizeof address});
     pthread_mutex_lock(&link->lock);
     mw_address_host(&address, link->offer.control_ip);
-    link->restart_deadline = link->owner->host->restart_deadline(link->route);
     link->phase = ASCEND_GREETING;
     mw_status status = mw_line_open(&link->line, fd);
     if (status != MW_OK)

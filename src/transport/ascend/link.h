@@ -41,7 +41,6 @@ typedef struct ascend_link {
     ascend_phase phase;
     mw_line line;
     ascend_offer offer;
-    int64_t restart_deadline;
     /* After connecting has failed, the engine's retries must not draw transfers back to a link that
      * is still down. So an empty slice of our own goes first, and only then are we ready. */
     bool in_doubt;
