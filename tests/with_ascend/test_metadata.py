@@ -6,6 +6,8 @@ import json
 import os
 import socket
 import struct
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -136,3 +138,19 @@ def test_the_drop_in_takes_what_its_callers_pass(protocol, name, caplog):
     assert engines[0].batch_transfer_sync_read(peer, buffers[:1], buffers[1:], [5]) == 0
     assert (view(buffers[0]).raw, ACL.sim_npu_bytes(0) - before) == (b"cache", 5)
     assert caplog.records == []
+
+
+def test_the_drop_in_names_a_cann_that_is_too_old():
+    sims = os.environ["MOONWIRE_MODULE_FOLDER"]
+    program = (
+        "from mooncake.engine import TransferEngine\n"
+        "TransferEngine().initialize('127.0.0.1', 'P2PHANDSHAKE', 'ascend_direct', '')"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program],
+        env=os.environ | {"LD_LIBRARY_PATH": f"{sims}-old:{sims}"},
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert "lacks HixlCSClientBatchPutSync; install CANN 9.1.0" in done.stderr

@@ -6,6 +6,16 @@
 
 #include <strings.h>
 
+static const char *why_absent(const char *name, const char *otherwise)
+{
+    for (const mw_transport_ops *const *ops = mw_builtin_transports; *ops; ops++) {
+        const char *obstacle = strcmp((*ops)->name, name) == 0 ? mw_transport_obstacle(*ops) : NULL;
+        if (obstacle)
+            return obstacle;
+    }
+    return otherwise;
+}
+
 mw_status mw_mooncake_open_transports(mw_core *core, const char *wish)
 {
     bool with_nics = strcmp(wish, "tcp") != 0 || core->settings.force_hca;
@@ -22,10 +32,10 @@ mw_status mw_mooncake_open_transports(mw_core *core, const char *wish)
     bool named = *wish && strcmp(wish, "auto") != 0;
     if (named ? mw_transport_index(core, mw_transport_unalias(wish)) < 0
               : *core->nic_trouble && !core->has_nics)
-        mw_core_log(core, MW_LOG_WARNING,
-                    "protocol \"%.32s\" is not available, so transfers use %s; %s",
-                    named ? wish : "rdma",
-                    core->has_nics ? "another fabric" : "shared memory or TCP", reason);
+        mw_core_log(
+            core, MW_LOG_WARNING, "protocol \"%.32s\" is not available, so transfers use %s; %s",
+            named ? wish : "rdma", core->has_nics ? "another fabric" : "shared memory or TCP",
+            why_absent(mw_transport_unalias(wish), reason));
     return MW_OK;
 }
 
