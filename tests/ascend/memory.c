@@ -115,6 +115,31 @@ NPU_TEST(memory_can_be_freed_as_soon_as_it_is_unregistered)
     }
 }
 
+static _Atomic mw_engine restless_engine;
+static void *_Atomic restless_memory;
+
+static void replace_a_region(void)
+{
+    if (mw_register(restless_engine, restless_memory, MIB, MW_READ_WRITE) == MW_OK)
+        mw_unregister(restless_engine, restless_memory, MIB, PATIENCE_MS);
+}
+
+NPU_TEST(transfers_are_staged_while_memory_goes_faster_than_links_come)
+{
+    node *one = start(0, SETTINGS("stall_timeout=5"));
+    node *other = start(8, NULL);
+    mw_peer peer = open_node(one, other);
+    restless_engine = other->engine;
+    restless_memory = other->memory;
+    sim_npu_before("HixlCSClientConnect", replace_a_region);
+    mw_status status = carry(one, peer, MW_WRITE, one->memory, other->memory, MIB);
+    sim_npu_before("HixlCSClientConnect", NULL);
+    assert_ok(status);
+    assert_int_equal(lines_with("faster than a link can be made"), 1);
+    uint64_t before = bytes_through_hixl();
+    assert_eventually((exchange(one, other), bytes_through_hixl() > before));
+}
+
 NPU_TEST(a_stopped_peer_does_not_keep_unrelated_memory_registered)
 {
     pair *p = PAIR(0);

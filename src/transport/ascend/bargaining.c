@@ -10,8 +10,12 @@
 #define RECALL_PAUSE MW_MILLISECOND
 #define RETRY_PAUSE (20 * MW_MILLISECOND)
 
+/* After so many clients in a row have had to go unused, transfers are staged for a while. */
+enum { MOST_FRUITLESS_CLIENTS = 5 };
+#define RESPITE MW_SECOND
+
 /* Beside one for each fate. */
-enum { WARNING_OF_ROCE = ASCEND_FATES, WARNING_OF_NO_LINK };
+enum { WARNING_OF_ROCE = ASCEND_FATES, WARNING_OF_NO_LINK, WARNING_OF_CHURN };
 
 static void say(ascend_link *link, uint32_t verb)
 {
@@ -61,6 +65,7 @@ static void connecting_failed(ascend_link *link, const char *cause)
     ascend_transport *self = link->owner;
     cann_protocol protocol = link->offer.protocol;
     link->progress = mw_now();
+    link->fruitless_clients = 0;
     ask_again_after(link, RETRY_PAUSE);
     if (++link->failed_connects <= ascend_setting(self, "ascend_retries"))
         return;
@@ -110,16 +115,31 @@ static mw_slice *conclude(ascend_link *link)
     return ascend_queue_pop(&link->waiting);
 }
 
-static void decline(ascend_link *link, const char *whose, ascend_fate fate)
+static void stage(ascend_link *link, unsigned warning, const char *cause)
 {
     ascend_transport *self = link->owner;
-    char cause[200];
-    snprintf(cause, sizeof cause, "%s memory %s", whose, ascend_fate_text(fate));
     /* The earlier ones are in the nature of the memory, and have no remedy. */
-    if (fate >= ASCEND_UNALIGNED && is_first_warning(self, fate))
+    if (warning >= ASCEND_UNALIGNED && is_first_warning(self, warning))
         ascend_log(self, MW_LOG_WARNING, "transfers with peer %s take a slower path, since %s",
                    self->host->peer_name(link->route), cause);
     self->host->decline(link->route, conclude(link), MW_ERR_DEVICE, cause);
+}
+
+static void decline(ascend_link *link, const char *whose, ascend_fate fate)
+{
+    char cause[200];
+    snprintf(cause, sizeof cause, "%s memory %s", whose, ascend_fate_text(fate));
+    stage(link, fate, cause);
+}
+
+/* Unregistering anything at either end voids a connection that is being made. */
+static bool needs_respite(ascend_link *link)
+{
+    if (link->fruitless_clients >= MOST_FRUITLESS_CLIENTS) {
+        link->fruitless_clients = 0;
+        link->respite_until = mw_now() + RESPITE;
+    }
+    return link->waiting.first != &link->probe && mw_now() < link->respite_until;
 }
 
 static bool refresh_local(ascend_link *link)
@@ -183,7 +203,12 @@ bool ascend_link_find_way(ascend_link *link)
         link->leaving = true;
         ascend_link_tend_client(link);
         return !link->client;
+    } else if (needs_respite(link)) {
+        stage(link, WARNING_OF_CHURN,
+              "memory is unregistered faster than a link can be made; keep it registered");
+        return true;
     } else {
+        link->fruitless_clients++;
         mw_status status =
             ascend_client_start(link->owner, &link->offer, &link->turn, &link->client);
         if (status != MW_OK)

@@ -70,6 +70,7 @@ void ascend_flights_land(ascend_link *link)
         } else if (state == CANN_BATCH_DONE) {
             link->first_flight = (link->first_flight + 1) % ASCEND_FLIGHTS;
             link->flight_count--;
+            link->fruitless_clients = 0;
             link->progress = link->stirred_at = link->awaited_since = now;
             for (mw_slice *slice; (slice = ascend_queue_pop(&flight->slices));)
                 self->host->finish(link->route, slice);

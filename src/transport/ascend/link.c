@@ -191,6 +191,7 @@ void ascend_link_reset(void *argument)
     }
     link->inquiry = ASCEND_UNASKED;
     link->paused_until = 0;
+    link->fruitless_clients = 0;
     pthread_mutex_unlock(&link->lock);
 }
 

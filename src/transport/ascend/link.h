@@ -49,7 +49,9 @@ typedef struct ascend_link {
     ascend_queue waiting; /* taken, but not in a flight */
     ascend_inquiry inquiry;
     int64_t paused_until;
-    int64_t failed_connects; /* in a row */
+    int64_t failed_connects;    /* in a row */
+    unsigned fruitless_clients; /* started since a flight last landed */
+    int64_t respite_until;
     ascend_windows local;
     uint64_t local_revision;
 

@@ -44,6 +44,10 @@ const char *sim_npu_failed_call(void);
 /* The next `times` calls of this one fail in the same way; 0 disarms. */
 void sim_npu_fail_named(const char *symbol, long times);
 
+/* Runs at the start of each such call, on its thread; NULL disarms. */
+typedef void (*sim_npu_hook)(void);
+void sim_npu_before(const char *symbol, sim_npu_hook hook);
+
 long sim_npu_calls(const char *symbol);
 
 /* Moved by the successful batches of this process's clients, over CANN_HCCS or CANN_ROCE. */

@@ -9,6 +9,7 @@ typedef struct call {
     const char *symbol;
     atomic_long count;
     atomic_long faults_left;
+    _Atomic(sim_npu_hook) hook;
 } call;
 
 #define CALL(result, name, parameters) {.symbol = #name},
@@ -46,7 +47,11 @@ static long count_down(atomic_long *counter)
 
 void npu_count_call(const char *symbol)
 {
-    call_named(symbol)->count++;
+    call *made = call_named(symbol);
+    sim_npu_hook hook = made->hook;
+    made->count++;
+    if (hook)
+        hook();
 }
 
 bool npu_fault_is_due(const char *symbol)
@@ -113,6 +118,11 @@ void sim_npu_fail_named(const char *symbol, long times)
 {
     failed_call = NULL;
     call_named(symbol)->faults_left = times;
+}
+
+void sim_npu_before(const char *symbol, sim_npu_hook hook)
+{
+    call_named(symbol)->hook = hook;
 }
 
 long sim_npu_calls(const char *symbol)
