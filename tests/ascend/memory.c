@@ -140,6 +140,27 @@ NPU_TEST(transfers_are_staged_while_memory_goes_faster_than_links_come)
     assert_eventually((exchange(one, other), bytes_through_hixl() > before));
 }
 
+static void replace_a_region_once(void)
+{
+    sim_npu_before("HixlCSClientConnect", NULL);
+    replace_a_region();
+}
+
+NPU_TEST(a_recall_while_connecting_is_not_held_against_the_link)
+{
+    node *one = start(0, SETTINGS("ascend_retries=0"));
+    node *other = start(1, NULL);
+    mw_peer peer = open_node(one, other);
+    restless_engine = other->engine;
+    restless_memory = other->memory;
+    for (int round = 0; round < 200; round++) {
+        replace_a_region();
+        sim_npu_before("HixlCSClientConnect", replace_a_region_once);
+        assert_ok(carry(one, peer, MW_WRITE, one->memory, other->memory, 8));
+    }
+    assert_int_equal(lines_with(""), 0);
+}
+
 NPU_TEST(a_stopped_peer_does_not_keep_unrelated_memory_registered)
 {
     pair *p = PAIR(0);

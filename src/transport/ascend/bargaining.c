@@ -87,6 +87,10 @@ static void connecting_failed(ascend_link *link, const char *cause)
 
 void ascend_link_tend_client(ascend_link *link)
 {
+    /* Read only once, so that no failure is judged before the recall that may have caused it. */
+    bool settled = link->client && link->client->settled;
+    if (settled && *link->client->failure)
+        ascend_link_listen(link);
     const ascend_client *client = link->client;
     if (!client || link->phase != ASCEND_UP)
         return;
@@ -96,10 +100,10 @@ void ascend_link_tend_client(ascend_link *link)
     } else if (client->evicted_by != 0 && mw_now() >= client->evicted_by) {
         ascend_link_fail(link, MW_ERR_UNREACHABLE,
                          "its transfers stood still while memory was being unregistered");
-    } else if (client->settled && *client->failure) {
+    } else if (settled && *client->failure) {
         connecting_failed(link, client->failure);
         ascend_link_drop_client(link);
-    } else if (client->settled && !link->claimed) {
+    } else if (settled && !link->claimed) {
         link->claimed = true;
         say(link, ASCEND_CLAIM);
     }
