@@ -1,4 +1,4 @@
-/* The engine's regions. HIXL learns of one only when a transfer needs it to. */
+/* The engine's regions. HIXL learns of new ones only when a transfer needs any of them. */
 #include "base/error.h"
 #include "transport/ascend/client.h"
 
