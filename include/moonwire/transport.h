@@ -284,6 +284,8 @@ typedef struct mw_transport_ops {
     char *(*metadata)(void *transport);
     /* The setting that says how long a request waits for a peer that has gone to come back. */
     const char *restart_setting;
+    /* Text by which an engine's name asks for its device. Its absence is then worth a warning. */
+    const char *name_tag;
 } mw_transport_ops;
 
 #ifdef __cplusplus

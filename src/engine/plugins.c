@@ -235,6 +235,14 @@ static bool serves_mooncake(const mw_transport_ops *ops, const char *protocol)
            strcmp(ops->mooncake_protocol, protocol) == 0;
 }
 
+/* Mooncake's rules give a warning of their own. */
+static bool is_missed(const mw_core *core, const mw_transport_ops *ops)
+{
+    const char *tag = OPTION(ops, name_tag);
+    const char *name = core->options ? core->options->name : NULL;
+    return tag && name && strstr(name, tag) && !core->mooncake_rules;
+}
+
 mw_status mw_transports_open(mw_core *core, const char *protocol, bool with_nics)
 {
     if (core->settings.force_tcp && strcmp(protocol, "auto") != 0 && strcmp(protocol, "tcp") != 0)
@@ -260,7 +268,8 @@ mw_status mw_transports_open(mw_core *core, const char *protocol, bool with_nics
         if (status != MW_OK && status != MW_ERR_UNSUPPORTED)
             return status;
         if (status != MW_OK)
-            mw_core_log(core, MW_LOG_INFO, "%s", mw_last_error());
+            mw_core_log(core, is_missed(core, *ops) ? MW_LOG_WARNING : MW_LOG_INFO, "%s",
+                        mw_last_error());
         if (status != MW_OK && (*ops)->uses_nics && !mw_transport_obstacle(*ops))
             mw_copy_text(core->nic_trouble, sizeof core->nic_trouble, mw_last_error());
     }

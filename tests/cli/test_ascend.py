@@ -100,6 +100,8 @@ class Ascend(unittest.TestCase):
         self.assertRegex(done.stderr, "lacks HixlCSClientBatchPutSync; install CANN 9.1.0")
         staged, _ = self.report("--memory=ascend:0", LD_LIBRARY_PATH=old)
         self.assertEqual(staged["transport"], "shm")
+        _, said = self.report("--local_server_name=127.0.0.1:0:npu_2", LD_LIBRARY_PATH=old)
+        self.assertRegex(said, "warning: .* lacks HixlCSClientBatchPutSync")
 
 
 if __name__ == "__main__":

@@ -93,6 +93,7 @@ const mw_transport_ops mw_transport_ascend = {
     .understudies = "shm,tcp",
     .uses_nics = true,
     .restart_setting = "ascend_restart_wait",
+    .name_tag = ":npu_",
     .obstacle = ascend_obstacle,
     .open = ascend_open,
     .listening = ascend_listening,
