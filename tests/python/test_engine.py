@@ -23,7 +23,8 @@ def test_options_reach_the_engine(target):
         peer = engine.open(target.name)
         assert (peer.transport, peer.connected) == ("tcp", True)
         assert [(path.transport, path.in_use) for path in peer.paths()] == [
-            (each, each == "tcp") for each in ("gpu_ipc", "shm", "ub", "rdma", "tcp", "mooncake")
+            (each, each == "tcp")
+            for each in ("gpu_ipc", "ascend", "shm", "ub", "rdma", "tcp", "mooncake")
         ]
         target.pause()
         with pytest.raises(moonwire.StalledError, match=r"0\.25 s"):
