@@ -32,9 +32,11 @@ PAIR_TEST(memory_without_a_handle_is_staged_with_one_warning)
     assert_ok(mw_register(p->engine, memory, MIB, MW_READ_WRITE));
     take_staging_warnings();
     for (int value = 1; value <= 2; value++) {
+        /* A new word each time: only the other process would order a read and a later write. */
+        uint8_t *word = memory + value * sizeof(uint64_t);
         memset(p->target.memory, value, 8);
-        assert_ok(target_write_word(&p->target, p->name, (uintptr_t)memory));
-        assert_true(all_bytes_are(sim_gpu_view(memory), value, 8));
+        assert_ok(target_write_word(&p->target, p->name, (uintptr_t)word));
+        assert_true(all_bytes_are(sim_gpu_view(word), value, 8));
     }
     assert_int_equal(take_staging_warnings(), 1);
     assert_ok(mw_unregister(p->engine, memory, 0, 0));
