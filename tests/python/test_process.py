@@ -1,5 +1,7 @@
 """Importing, exiting and forking with engines alive."""
 
+import os
+
 import pytest
 
 from processes import run_script
@@ -71,6 +73,10 @@ def test_an_engine_works_in_an_exit_handler():
     assert run_script(script) == "b'late' True\n"
 
 
+@pytest.mark.skipif(
+    "asan" in os.environ.get("LD_PRELOAD", ""),
+    reason="ASan's allocator can stay locked in the child of a process with busy threads",
+)
 def test_forked_children_leave_the_parents_engines_alone_and_make_their_own():
     script = """
     for _ in range(20):
