@@ -1,6 +1,7 @@
 /* The hot path: taking slices, placing each on the rail that will finish it first, and reaping. */
 #include "transport/rails/link.h"
 
+#include <float.h>
 #include <stdlib.h>
 
 enum { COMPLETIONS_PER_POLL = 16, JOBS_PER_TURN = 256, LONGEST_JOB_IN_SLICES = 16 };
@@ -10,6 +11,18 @@ enum { COMPLETIONS_PER_POLL = 16, JOBS_PER_TURN = 256, LONGEST_JOB_IN_SLICES = 1
 
 /* ---- Holding slices ------------------------------------------------------------------------- */
 
+static bool rails_are_uneven(const rails_link *link)
+{
+    double least = DBL_MAX;
+    double most = 0;
+    mw_list_for_each (node, &link->busy_rails) {
+        double ns_per_byte = mw_container_of(node, rails_rail, in_busy)->ns_per_byte;
+        least = MW_MIN(least, ns_per_byte);
+        most = MW_MAX(most, ns_per_byte);
+    }
+    return most / 2 > least;
+}
+
 /* Large at first, to save work, and small towards the end, so that the rails finish together. */
 static uint64_t job_bytes(const rails_link *link, mw_traffic traffic)
 {
@@ -18,6 +31,8 @@ static uint64_t job_bytes(const rails_link *link, mw_traffic traffic)
     if (traffic == MW_TRAFFIC_SMALL || backlog == 0)
         return backlog > 0 ? UINT64_MAX : 0;
     uint64_t untaken = backlog - MW_MIN(backlog, link->bulk_bytes_held);
+    if (untaken <= slice * link->width && rails_are_uneven(link))
+        return slice / 4; /* else a slow rail idles for as long as a whole slice would take it */
     uint64_t slices = untaken / slice / (UINT64_C(4) * link->width);
     return slice * MW_MIN(MW_MAX(slices, 1), LONGEST_JOB_IN_SLICES);
 }
