@@ -8,12 +8,16 @@ static pair *two_rails(const char *protocols)
                 .target_setting = fabric.nics);
 }
 
+static void set_fault(const rig_fault *fault, unsigned rails, bool broken)
+{
+    for (unsigned rail = 0; rail < rails; rail++)
+        fault->set(rail, broken);
+}
+
 static int mend_and_clear(void **state)
 {
-    for (const rig_fault *fault = fabric.faults; fault->name; fault++) {
-        fault->set(0, false);
-        fault->set(1, false);
-    }
+    for (const rig_fault *fault = fabric.faults; fault->name; fault++)
+        set_fault(fault, 2, false);
     return clear_scene(state);
 }
 
@@ -45,9 +49,28 @@ static mw_transfer start_and_let_run(const pair *p, mw_op op)
 
 static void finish_intact(const pair *p, mw_transfer transfer)
 {
-    assert_status(mw_transfer_test(p->engine, transfer), MW_PENDING);
     assert_ok(finish(p, transfer));
     assert_int_equal(memcmp(p->local, p->target.memory, p->bytes), 0);
+}
+
+/* Breaking a rail can take as long as the transfer. An attempt that came too late shows nothing. */
+static mw_transfer start_and_break(const pair *p, mw_op op, const rig_fault *fault, unsigned rails)
+{
+    for (int attempt = 0; attempt < 20; attempt++) {
+        use_until_rail_carries(p, 0);
+        uint64_t before = bytes_moved(p);
+        mw_transfer transfer = start_and_let_run(p, op);
+        set_fault(fault, rails, true);
+        if (bytes_moved(p) - before < p->bytes / 8 * 7)
+            return transfer;
+        print_message("too late; trying again\n");
+        mw_status status = finish(p, transfer);
+        assert_true(status == MW_OK ? memcmp(p->local, p->target.memory, p->bytes) == 0
+                                    : status == MW_ERR_UNREACHABLE && rails == 2);
+        set_fault(fault, rails, false);
+    }
+    fail_msg("every transfer was all but over when %s", fault->name);
+    return 0;
 }
 
 RIG_TEST(one_entry_is_striped_over_both_devices)
@@ -69,10 +92,7 @@ RIG_TEST(each_way_of_breaking_a_rail_loses_nothing_and_the_rail_returns)
     for (const rig_fault *fault = fabric.faults; fault->name; fault++) {
         for (mw_op op = MW_READ; op <= MW_WRITE; op++) {
             print_message("%s, in a %s\n", fault->name, op == MW_READ ? "read" : "write");
-            use_until_rail_carries(p, 0);
-            mw_transfer transfer = start_and_let_run(p, op);
-            fault->set(0, true);
-            finish_intact(p, transfer);
+            finish_intact(p, start_and_break(p, op, fault, 1));
             fault->set(0, false);
         }
     }
@@ -86,25 +106,19 @@ RIG_TEST(with_both_rails_lost_tcp_takes_over_until_they_are_back)
     snprintf(both, sizeof both, "%s,tcp", fabric.protocol);
     pair *p = two_rails(both);
     for (size_t way = 0; way < 2; way++) {
-        mw_transfer transfer = start_and_let_run(p, MW_WRITE);
-        fabric.faults[way].set(0, true);
-        fabric.faults[way].set(1, true);
-        assert_ok(finish(p, transfer));
-        assert_int_equal(memcmp(p->local, p->target.memory, p->bytes), 0);
+        finish_intact(p, start_and_break(p, MW_WRITE, &fabric.faults[way], 2));
         assert_null(passed_over(p, "tcp"));
-        assert_non_null(strstr(passed_over(p, fabric.protocol), "rail works"));
-        fabric.faults[way].set(0, false);
-        fabric.faults[way].set(1, false);
-        use_until_rail_carries(p, 0);
+        const char *reason = passed_over(p, fabric.protocol);
+        assert_true(reason && strstr(reason, "rail works"));
+        set_fault(&fabric.faults[way], 2, false);
     }
+    use_until_rail_carries(p, 0);
 }
 
 RIG_TEST(with_both_rails_lost_a_demand_for_the_fabric_is_an_error)
 {
     pair *p = two_rails(fabric.protocol);
-    mw_transfer transfer = start_and_let_run(p, MW_READ);
-    fabric.faults[0].set(0, true);
-    fabric.faults[0].set(1, true);
+    mw_transfer transfer = start_and_break(p, MW_READ, &fabric.faults[0], 2);
     assert_status(finish(p, transfer), MW_ERR_UNREACHABLE);
     assert_error_mentions("rail works");
     fabric.faults[0].set(1, false);
