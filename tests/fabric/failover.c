@@ -1,6 +1,8 @@
 /* Striping, and rails that break and return, across real processes. */
 #include "fabric/rig.h"
 
+enum { MOST_ATTEMPTS = 20 };
+
 static pair *two_rails(const char *protocols)
 {
     protocol = protocols;
@@ -56,7 +58,7 @@ static void finish_intact(const pair *p, mw_transfer transfer)
 /* Breaking a rail can take as long as the transfer. An attempt that came too late shows nothing. */
 static mw_transfer start_and_break(const pair *p, mw_op op, const rig_fault *fault, unsigned rails)
 {
-    for (int attempt = 0; attempt < 20; attempt++) {
+    for (int attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
         use_until_rail_carries(p, 0);
         uint64_t before = bytes_moved(p);
         mw_transfer transfer = start_and_let_run(p, op);
@@ -128,10 +130,19 @@ RIG_TEST(with_both_rails_lost_a_demand_for_the_fabric_is_an_error)
 RIG_TEST(a_peer_that_is_killed_in_mid_transfer_is_reached_again_once_restarted)
 {
     pair *p = two_rails(fabric.protocol);
-    mw_transfer transfer = start_and_let_run(p, MW_WRITE);
-    target_kill(&p->target);
-    assert_status(finish(p, transfer), MW_ERR_UNREACHABLE);
-    target_restart(&p->target);
+    mw_status status = MW_OK;
+    /* A NIC serves until the kernel has ended the process, which a transfer may outrun. */
+    for (int attempt = 0; attempt < MOST_ATTEMPTS && status == MW_OK; attempt++) {
+        mw_transfer transfer = start_and_let_run(p, MW_WRITE);
+        target_kill(&p->target);
+        status = finish(p, transfer);
+        if (status == MW_OK) {
+            assert_int_equal(memcmp(p->local, p->target.memory, p->bytes), 0);
+            assert_eventually(!is_connected(p));
+        }
+        target_restart(&p->target);
+    }
+    assert_status(status, MW_ERR_UNREACHABLE);
     assert_true(all_bytes_are(p->target.memory, 0, p->bytes));
     finish_intact(p, start_and_let_run(p, MW_WRITE));
 }
