@@ -19,6 +19,8 @@ define test
 endef
 
 COMMA := ,
+# Debian's HIP runtime, which test-sdks installs, leaks for each thread that has called it.
+SANITIZE := -DUSE_HIP=OFF -DMOONWIRE_SANITIZE
 DEMO := $(BUILD)/bin/moonwire bench --model=llama3-8b --operation=write --buffer_size=512M
 
 .PHONY: all demo sims test test-rdma test-urma test-cann test-downloads test-sdks test-gpu test-asan test-tsan test-all lint format bench install clean
@@ -78,11 +80,11 @@ test-cann:
 
 test-asan:
 	@tools/packages install build modules test sanitizers
-	$(call test,$(BUILD)/asan,-DMOONWIRE_SANITIZE=address$(COMMA)undefined)
+	$(call test,$(BUILD)/asan,$(SANITIZE)=address$(COMMA)undefined)
 
 test-tsan:
 	@tools/packages install build modules test sanitizers
-	$(call test,$(BUILD)/tsan,-DMOONWIRE_SANITIZE=thread)
+	$(call test,$(BUILD)/tsan,$(SANITIZE)=thread)
 
 test-all:
 	@for suite in $(filter-out $(ALREADY_RUN),test test-sdks test-downloads test-rdma test-asan test-tsan); do \
