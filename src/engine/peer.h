@@ -46,7 +46,7 @@ struct mw_route {
     bool offered;                /* by the peer, in its last greeting */
     bool is_understudy;          /* at either end */
     bool broke_last_time;        /* with work waiting, and it has finished no slice since */
-    char refusal[MW_CAUSE_SIZE]; /* why it is passed over in this session, or "" */
+    char refusal[MW_CAUSE_SIZE]; /* why it is passed over for now, or "" */
 };
 
 typedef enum mw_link_state {
