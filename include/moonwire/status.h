@@ -34,7 +34,10 @@ extern "C" {
     X(MW_ERR_CHECKSUM, -22, "the data was damaged on its way")                                     \
     X(MW_ERR_CONFLICT, -23, "the name is taken, or the condition does not hold")                   \
     X(MW_ERR_METADATA, -24, "the metadata store failed")                                           \
-    X(MW_ERR_DEVICE, -25, "a device's runtime failed")
+    X(MW_ERR_DEVICE, -25, "a device's runtime failed")                                             \
+    X(MW_ERR_RANK_FAILED, -26, "a rank of the group failed")                                       \
+    X(MW_ERR_MISMATCH, -27, "the ranks disagree")                                                  \
+    X(MW_ERR_INACTIVE, -28, "this rank is not active in the group")
 
 /* Negative values are errors. */
 typedef enum mw_status {

@@ -1,0 +1,242 @@
+/* Moonwire: collectives among ranks that may fail, leave and join.
+ *
+ * A process has a member, and through it belongs to any number of groups. A group has a fixed
+ * number of slots and never renumbers its ranks. Who is active is one record in a store, the view.
+ * The rules at the top of moonwire.h hold here too. */
+#ifndef MOONWIRE_GROUP_H
+#define MOONWIRE_GROUP_H
+
+#include <moonwire/moonwire.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Input beyond these is refused with MW_ERR_LIMIT. */
+#define MW_MAX_RANKS 4096    /* slots in a group */
+#define MW_MAX_GROUPS 4096   /* in a process */
+#define MW_MAX_WORKS 1048576 /* not yet released, in a process */
+#define MW_MAX_GROUP_NAME_BYTES 255
+
+typedef uint64_t mw_member;
+typedef uint64_t mw_group;
+typedef uint64_t mw_work;
+
+/* ---- Members -------------------------------------------------------------------------------- */
+
+typedef struct mw_member_options {
+    size_t size;
+    /* The address at which other ranks reach this process, with no port. NULL means "127.0.0.1". */
+    const char *host;
+    /* Where views are kept: a store's URL, such as "etcd://host:2379", or the mw_member_info.store
+     * of another member. NULL keeps them in this member, which the others then cannot outlive. It
+     * may be "moonwire://host:port" with `serves_store`, where the ranks agree on a port. */
+    const char *store;
+    int serves_store;
+    /* Carries the data, and must outlive the member. Its notifications are left alone.
+     * 0 starts one, with `protocol` and `settings`. */
+    mw_engine engine;
+    const char *protocol;
+    const char *const *settings; /* as for an engine */
+    /* A rank that has been silent for this long is out. 0 means the group_timeout setting. */
+    int64_t timeout_ms;
+} mw_member_options;
+
+#define MW_MEMBER_OPTIONS(...) ((mw_member_options){.size = sizeof(mw_member_options), __VA_ARGS__})
+
+/* Starts the threads that show this process to be alive and watch the others. `options` may be
+ * NULL. A store that another member keeps need not be up yet. */
+mw_status mw_member_create(const mw_member_options *options, mw_member *member);
+
+/* Destroys its groups too. */
+mw_status mw_member_destroy(mw_member member);
+
+typedef struct mw_member_info {
+    size_t size;
+    char store[MW_NAME_SIZE + MW_LABEL_SIZE]; /* for the other members' options; "" if external */
+    mw_engine engine;                         /* the one that carries the data */
+} mw_member_info;
+
+#define MW_MEMBER_INFO ((mw_member_info){.size = sizeof(mw_member_info)})
+
+mw_status mw_member_query(mw_member member, mw_member_info *info);
+
+/* ---- Groups --------------------------------------------------------------------------------- */
+
+/* The group runs already, and this rank will join it. Until then its collectives are local. */
+#define MW_GROUP_JOINS_LATER UINT64_C(1)
+/* A rank that fails stays in the mask, and in every hint, until mw_group_deactivate(). Collectives
+ * leave it out all the same. The founders' choice counts. */
+#define MW_GROUP_KEEPS_FAILED UINT64_C(2)
+
+typedef struct mw_group_options {
+    size_t size;
+    /* The same on all its ranks, and not that of another live group in the store. A subgroup is a
+     * group with another name, which only its own ranks create. */
+    const char *name;
+    int rank;
+    int ranks;    /* slots 0 to ranks-1 found the group */
+    int capacity; /* all slots, with those for ranks to come; 0 means `ranks` */
+    uint64_t flags;
+    /* If not NULL, `capacity` words that are kept at 1 for active slots and 0 for the others, by
+     * any thread at any time, until the group is destroyed. They may be a device's. */
+    int32_t *mask;
+    const char *mask_location; /* such as "cpu" or "cuda:0"; NULL finds out */
+    /* How long to wait for the other founders. 0 means five minutes. */
+    int64_t timeout_ms;
+} mw_group_options;
+
+#define MW_GROUP_OPTIONS(...) ((mw_group_options){.size = sizeof(mw_group_options), __VA_ARGS__})
+
+/* Waits until all founders have come, unless this rank joins later.
+ * MW_ERR_TIMEOUT: some did not. MW_ERR_MISMATCH: they disagree on the size.
+ * MW_ERR_CONFLICT: a live group has the name. */
+mw_status mw_group_create(mw_member member, const mw_group_options *options, mw_group *group);
+
+/* Cancels its unfinished calls and leaves. The other ranks go on without this one. */
+mw_status mw_group_destroy(mw_group group);
+
+typedef struct mw_group_info {
+    size_t size;
+    int rank;
+    int capacity;
+    int extent;     /* the highest active slot plus one; `ranks` until this rank has joined */
+    int is_active;  /* this rank */
+    uint64_t epoch; /* grows whenever the mask changes */
+} mw_group_info;
+
+#define MW_GROUP_INFO ((mw_group_info){.size = sizeof(mw_group_info)})
+
+/* This and mw_group_slots() report what is known here, without asking the store. */
+mw_status mw_group_query(mw_group group, mw_group_info *info);
+
+typedef enum mw_slot_state {
+    MW_SLOT_VACANT,
+    MW_SLOT_ACTIVE,
+    MW_SLOT_WAITING, /* a rank is in mw_group_join() */
+    MW_SLOT_FAILED,  /* only with MW_GROUP_KEEPS_FAILED */
+} mw_slot_state;
+
+/* `count` is the capacity. */
+mw_status mw_group_slots(mw_group group, mw_slot_state *states, size_t count);
+
+/* Reads the view from the store now. Changes arrive by themselves within moments. */
+mw_status mw_group_refresh(mw_group group);
+
+/* One rank's call is enough for either, and repeating it is harmless. Each rank's next collective
+ * to start has the new ranks. MW_ERR_INACTIVE: the caller is not active itself.
+ * MW_ERR_CONFLICT: nobody waits in a slot that is to be activated, and nothing has changed. */
+mw_status mw_group_activate(mw_group group, const int *ranks, size_t count);
+mw_status mw_group_deactivate(mw_group group, const int *ranks, size_t count);
+
+/* For a rank that joins later, or was dropped: finishes its own calls, and then waits until its
+ * slot is free and an active rank has activated it. After MW_PENDING it is still waiting, and
+ * should call again. MW_ERR_MISMATCH: the group has another capacity. */
+mw_status mw_group_join(mw_group group, int64_t timeout_ms);
+
+/* ---- Calls ---------------------------------------------------------------------------------- */
+
+typedef enum mw_type {
+    MW_UINT8 = 1, /* also for moving any other type, as bytes */
+    MW_INT8,
+    MW_UINT16,
+    MW_INT16,
+    MW_UINT32,
+    MW_INT32,
+    MW_UINT64,
+    MW_INT64,
+    MW_BOOL, /* a byte. Sum, max and average are "or"; product and min are "and" */
+    MW_FLOAT16,
+    MW_BFLOAT16,
+    MW_FLOAT32,
+    MW_FLOAT64,
+} mw_type;
+
+/* Integers wrap. A NaN wins in min and max. An average is the sum, in the type, divided by the
+ * number of ranks that took part, and rounded towards zero for integers. */
+typedef enum mw_reduction {
+    MW_SUM = 1,
+    MW_PRODUCT,
+    MW_MINIMUM,
+    MW_MAXIMUM,
+    MW_AVERAGE
+} mw_reduction;
+
+/* "Parts" are one for each slot, in the order of the slots. Those of inactive slots are neither
+ * read nor written. */
+typedef enum mw_call_kind {
+    MW_BARRIER = 1,
+    MW_BROADCAST,      /* the root's input to every output */
+    MW_REDUCE,         /* all inputs, reduced, to the root's output */
+    MW_ALL_REDUCE,     /* the same, to every output */
+    MW_GATHER,         /* each input to its part of the root's output */
+    MW_ALL_GATHER,     /* the same, to every output */
+    MW_SCATTER,        /* each part of the root's input to that rank's output */
+    MW_REDUCE_SCATTER, /* each part of all inputs, reduced, to that rank's output */
+    MW_ALL_TO_ALL,     /* part j of rank i's input to part i of rank j's output */
+    MW_SEND,           /* the input to `peer`; it ends when that rank has received it */
+    MW_RECEIVE,        /* the oldest send of `peer`, to the output */
+} mw_call_kind;
+
+typedef struct mw_part {
+    void *data;
+    uint64_t count;
+} mw_part;
+
+/* All active ranks make the same collectives in the same order. Sends and receives keep their order
+ * for each pair of ranks, apart from the collectives. Buffers need no registration. An output may
+ * be the input, or in a gather or scatter the one may be this rank's part of the other; in
+ * MW_ALL_TO_ALL, and otherwise, they must not overlap. A side that this rank lacks is ignored. */
+typedef struct mw_call {
+    size_t size;
+    mw_call_kind kind;
+    mw_type type;
+    mw_reduction reduction;
+    int peer; /* the root, or the other end of a send or receive */
+    const void *input;
+    void *output;
+    uint64_t count; /* elements in `input` and `output`, or in each of their parts */
+    /* How many parts a side that has them holds. It must cover every active slot. */
+    int parts;
+    /* If not NULL, the parts of that side, which then may lie anywhere and differ in length. */
+    const mw_part *input_parts;
+    const mw_part *output_parts;
+    /* Where all the buffers are, such as "cpu" or "cuda:0". NULL finds out, which takes longer. */
+    const char *location;
+    /* For device memory: the call starts once the work now in this stream has been done, and NULL
+     * means the default stream. When the call has ended its output is in place for every stream. */
+    const mw_stream *stream;
+    /* If not NULL, a byte for each of `capacity` slots, written when the call ends: 1 for a rank
+     * whose failure this rank learns of by this call. With MW_OK the output is right, and leaves
+     * those ranks out. */
+    uint8_t *hint;
+} mw_call;
+
+#define MW_CALL(...) ((mw_call){.size = sizeof(mw_call), __VA_ARGS__})
+
+/* Makes the call and waits. A rank that is healthy but late is waited for without limit.
+ * MW_ERR_RANK_FAILED: the output is undefined and the hint says who; the next call is right.
+ * MW_ERR_MISMATCH: the ranks disagree on the call. All are told, and no buffer has changed.
+ * MW_ERR_INACTIVE: this rank was dropped, and may join again.
+ * MW_ERR_METADATA, MW_ERR_UNREACHABLE: a rank does not answer, and there is no store, or no
+ * majority, to evict it. MW_ERR_CANCELLED: some rank gave the call up. */
+mw_status mw_group_run(mw_group group, const mw_call *call);
+
+/* Starts the call, which a thread of the group carries on. The work must be released. */
+mw_status mw_group_submit(mw_group group, const mw_call *call, mw_work *work);
+
+/* mw_group_run() for callers that must come up for air. It gives the result, and 0 in `*work`; or
+ * after `timeout_ms`, MW_PENDING and a work, as if from mw_group_submit(). */
+mw_status mw_group_start(mw_group group, const mw_call *call, int64_t timeout_ms, mw_work *work);
+
+/* Gives MW_PENDING, or the call's result as often as asked, even once the group is gone. */
+mw_status mw_work_wait(mw_work work, int64_t timeout_ms);
+
+/* Frees the handle, cancelling the call first if it still runs. Its buffers and its hint are never
+ * touched again. A collective that is cancelled still counts, and fails on the other ranks. */
+mw_status mw_work_release(mw_work work);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

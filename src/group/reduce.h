@@ -1,0 +1,19 @@
+/* The arithmetic of reductions. Every processor gives the same bits. */
+#ifndef MW_GROUP_REDUCE_H
+#define MW_GROUP_REDUCE_H
+
+#include <moonwire/group.h>
+
+/* Bytes in an element, or 0 if there is no such type. */
+size_t mw_type_bytes(mw_type type);
+const char *mw_type_name(mw_type type);
+
+/* out[i] = left[i] with right[i], for `count` elements; for MW_AVERAGE their sum. `out` may be
+ * either operand, and nothing need be aligned. */
+void mw_reduce(mw_type type, mw_reduction reduction, void *out, const void *left, const void *right,
+               size_t count);
+
+/* Turns sums into averages. */
+void mw_divide(mw_type type, void *data, size_t count, unsigned ranks);
+
+#endif
