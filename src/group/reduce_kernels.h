@@ -1,0 +1,157 @@
+/* The body of a path. The file that includes this defines VECTOR_BYTES and TARGET before, and
+ * widen_float16() and narrow_float16() after. */
+#ifndef MW_GROUP_REDUCE_KERNELS_H
+#define MW_GROUP_REDUCE_KERNELS_H
+
+#include "group/reduce_paths.h"
+
+#include <string.h>
+
+#define VECTOR __attribute__((vector_size(VECTOR_BYTES)))
+typedef uint8_t u8s VECTOR;
+typedef int8_t i8s VECTOR;
+typedef uint16_t u16s VECTOR;
+typedef int16_t i16s VECTOR;
+typedef uint32_t u32s VECTOR;
+typedef int32_t i32s VECTOR;
+typedef uint64_t u64s VECTOR;
+typedef int64_t i64s VECTOR;
+typedef float f32s VECTOR;
+typedef double f64s VECTOR;
+
+/* A vector of 16-bit floats, in whatever order is cheapest to undo. */
+typedef struct widened {
+    f32s first, second;
+} widened;
+
+static inline TARGET widened widen_float16(u16s halves);
+static inline TARGET u16s narrow_float16(widened floats);
+
+static inline TARGET widened widen_bfloat16(u16s halves)
+{
+    return (widened){(f32s)((u32s)halves << 16), (f32s)((u32s)halves & 0xffff0000)};
+}
+
+/* To the nearest upper half, or the even one. The canonical NaN comes through this unharmed. */
+static inline TARGET u32s rounded(u32s bits)
+{
+    return bits + 0x7fff + (bits >> 16 & 1);
+}
+
+static inline TARGET u16s narrow_bfloat16(widened floats)
+{
+    return (u16s)(rounded((u32s)floats.first) >> 16 | (rounded((u32s)floats.second) & 0xffff0000));
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses, misc-redundant-expression): types, and tests for NaN */
+
+/* C has no ?: for vectors. */
+#define CHOOSE(mask, yes, no) (((u8s)(mask) & (u8s)(yes)) | (~(u8s)(mask) & (u8s)(no)))
+
+#define REDUCER(name, lanes, expression)                                                           \
+    static TARGET void name(char *out, const char *left, const char *right, size_t bytes)          \
+    {                                                                                              \
+        for (size_t at = 0; at < bytes; at += VECTOR_BYTES) {                                      \
+            lanes a;                                                                               \
+            lanes b;                                                                               \
+            memcpy(&a, left + at, sizeof a);                                                       \
+            memcpy(&b, right + at, sizeof b);                                                      \
+            a = (lanes)(expression);                                                               \
+            memcpy(out + at, &a, sizeof a);                                                        \
+        }                                                                                          \
+    }
+
+#define DIVIDER(name, unit, expression)                                                            \
+    static TARGET void name(char *data, size_t bytes, unsigned ranks)                              \
+    {                                                                                              \
+        for (size_t at = 0; at < bytes; at += sizeof(unit)) {                                      \
+            unit a;                                                                                \
+            memcpy(&a, data + at, sizeof a);                                                       \
+            a = (unit)(expression);                                                                \
+            memcpy(data + at, &a, sizeof a);                                                       \
+        }                                                                                          \
+    }
+
+/* Signed sums and products have the bits of unsigned ones, which may wrap. Neither instruction set
+ * divides vectors of integers. */
+#define INTEGERS(bits)                                                                             \
+    REDUCER(sum_##bits, u##bits##s, a + b)                                                         \
+    REDUCER(product_##bits, u##bits##s, (a * b))                                                   \
+    REDUCER(minimum_u##bits, u##bits##s, CHOOSE(a < b, a, b))                                      \
+    REDUCER(maximum_u##bits, u##bits##s, CHOOSE(a > b, a, b))                                      \
+    REDUCER(minimum_i##bits, i##bits##s, CHOOSE(a < b, a, b))                                      \
+    REDUCER(maximum_i##bits, i##bits##s, CHOOSE(a > b, a, b))                                      \
+    DIVIDER(divide_u##bits, uint##bits##_t, a / ranks)                                             \
+    DIVIDER(divide_i##bits, int##bits##_t, a / (int)ranks)
+
+/* Processors differ in which NaN they give, so every one is replaced. -0 counts as less than 0, so
+ * that the order of the operands never shows. Where neither is greater their bits are merged, which
+ * keeps a sign and keeps a NaN. */
+#define FLOATS(bits, scalar, nan)                                                                  \
+    static inline TARGET f##bits##s tidy##bits(f##bits##s a)                                       \
+    {                                                                                              \
+        return (f##bits##s)CHOOSE(a != a, (u##bits##s){0} + nan, a);                               \
+    }                                                                                              \
+    static inline TARGET f##bits##s least##bits(f##bits##s a, f##bits##s b)                        \
+    {                                                                                              \
+        return (f##bits##s)((~(u8s)(a > b) & (u8s)a) | (~(u8s)(b > a) & (u8s)b));                  \
+    }                                                                                              \
+    REDUCER(sum_f##bits, f##bits##s, tidy##bits(a + b))                                            \
+    REDUCER(product_f##bits, f##bits##s, tidy##bits((a) * (b)))                                    \
+    REDUCER(minimum_f##bits, f##bits##s, tidy##bits(least##bits(a, b)))                            \
+    REDUCER(maximum_f##bits, f##bits##s, tidy##bits(-least##bits(-a, -b)))                         \
+    DIVIDER(divide_f##bits, f##bits##s, tidy##bits(a / (scalar)ranks))
+
+#define SUM(a, b) ((a) + (b))
+#define PRODUCT(a, b) ((a) * (b))
+#define GREATEST(a, b) (-least32(-(a), -(b)))
+#define QUOTIENT(a, b) ((a) / (float)ranks)
+
+#define THROUGH_FLOAT32(type, operation, a, b)                                                     \
+    narrow_##type((widened){tidy32(operation(widen_##type(a).first, widen_##type(b).first)),       \
+                            tidy32(operation(widen_##type(a).second, widen_##type(b).second))})
+
+#define HALVES(type)                                                                               \
+    REDUCER(sum_##type, u16s, THROUGH_FLOAT32(type, SUM, a, b))                                    \
+    REDUCER(product_##type, u16s, THROUGH_FLOAT32(type, PRODUCT, a, b))                            \
+    REDUCER(minimum_##type, u16s, THROUGH_FLOAT32(type, least32, a, b))                            \
+    REDUCER(maximum_##type, u16s, THROUGH_FLOAT32(type, GREATEST, a, b))                           \
+    DIVIDER(divide_##type, u16s, THROUGH_FLOAT32(type, QUOTIENT, a, a))
+
+INTEGERS(8)
+INTEGERS(16)
+INTEGERS(32)
+INTEGERS(64)
+FLOATS(32, float, 0x7fc00000)
+FLOATS(64, double, 0x7ff8000000000000)
+HALVES(float16)
+HALVES(bfloat16)
+REDUCER(either, u8s, ((a | b) != 0) & 1)
+REDUCER(both, u8s, (a != 0) & (b != 0) & 1)
+DIVIDER(divide_bool, u8s, ((void)ranks, (a != 0) & 1))
+
+#define ROW(ring, order) {NULL, sum_##ring, product_##ring, minimum_##order, maximum_##order}
+
+#define PATH(name)                                                                                 \
+    {                                                                                              \
+        name,                                                                                      \
+        {[MW_UINT8] = ROW(8, u8),                                                                  \
+         [MW_INT8] = ROW(8, i8),                                                                   \
+         [MW_UINT16] = ROW(16, u16),                                                               \
+         [MW_INT16] = ROW(16, i16),                                                                \
+         [MW_UINT32] = ROW(32, u32),                                                               \
+         [MW_INT32] = ROW(32, i32),                                                                \
+         [MW_UINT64] = ROW(64, u64),                                                               \
+         [MW_INT64] = ROW(64, i64),                                                                \
+         [MW_BOOL] = {NULL, either, both, both, either},                                           \
+         [MW_FLOAT16] = ROW(float16, float16),                                                     \
+         [MW_BFLOAT16] = ROW(bfloat16, bfloat16),                                                  \
+         [MW_FLOAT32] = ROW(f32, f32),                                                             \
+         [MW_FLOAT64] = ROW(f64, f64)},                                                            \
+        {NULL, divide_u8, divide_i8, divide_u16, divide_i16, divide_u32, divide_i32, divide_u64,   \
+         divide_i64, divide_bool, divide_float16, divide_bfloat16, divide_f32, divide_f64},        \
+    }
+
+/* NOLINTEND(bugprone-macro-parentheses, misc-redundant-expression) */
+
+#endif
