@@ -7,7 +7,7 @@ add_compile_options(-Wno-conversion -Wno-unused-parameter)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(test_support PUBLIC moonwire_workload PkgConfig::CMOCKA Threads::Threads)
+target_link_libraries(test_support PUBLIC moonwire_workload PkgConfig::CMOCKA Threads::Threads m)
 
 function(moonwire_test name)
   add_test(NAME ${name} COMMAND ${ARGN})

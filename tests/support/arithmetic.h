@@ -1,0 +1,25 @@
+/* What reductions should give, one element at a time. It shares no method with the library's.
+ * An element is its bits, in the low end of a word. */
+#ifndef TESTS_SUPPORT_ARITHMETIC_H
+#define TESTS_SUPPORT_ARITHMETIC_H
+
+#include <moonwire/group.h>
+
+#include <stdbool.h>
+
+size_t width_of(mw_type type);
+bool is_floating(mw_type type);
+
+uint64_t element_at(mw_type type, const void *array, size_t index);
+void set_element(mw_type type, void *array, size_t index, uint64_t bits);
+
+/* For floating types. Ties go to the even neighbour. */
+uint64_t nearest(mw_type type, double value);
+
+uint64_t combined(mw_type type, mw_reduction reduction, uint64_t left, uint64_t right);
+uint64_t divided(mw_type type, uint64_t sum, unsigned ranks);
+
+/* Advances a seed, and gives 64 bits. */
+uint64_t next_random(uint64_t *seed);
+
+#endif
