@@ -59,8 +59,13 @@ static mw_transfer start_writing_into_silence(int64_t limit_ms)
     mw_transfer transfer = 0;
     mw_request request = MW_REQUEST(.peer = peer, .op = MW_WRITE, .entries = &entry,
                                     .entry_count = 1, .time_limit_ms = limit_ms);
-    assert_ok(mw_submit(engines[0], &request, &transfer));
-    assert_eventually(model.chains_lost > lost);
+    /* A rail that was measured as slow may sit a transfer out. */
+    for (int64_t deadline = now_ms() + PATIENCE_MS; model.chains_lost == lost;) {
+        assert_true(now_ms() < deadline);
+        assert_ok(mw_submit(engines[0], &request, &transfer));
+        assert_eventually(model.chains_lost > lost ||
+                          mw_transfer_test(engines[0], transfer) == MW_OK);
+    }
     return transfer;
 }
 

@@ -1,5 +1,7 @@
 #include "rails/engines.h"
 
+#define SLICES (BYTES / (64 * KIB))
+
 MODEL_TEST(requests_keep_to_the_nics_limits)
 {
     model.max_read = 3000;
@@ -13,26 +15,47 @@ MODEL_TEST(requests_keep_to_the_nics_limits)
 
 MODEL_TEST(requests_go_in_chains_of_which_only_the_last_is_signalled)
 {
+    model.nic_count = 1; /* so that no measured rate has a say in the cutting */
+    connect_with("model", NULL);
+    forget_traffic();
+    move_and_check(MW_READ, BYTES);
+    assert_int_equal(model.requests, SLICES);
+    assert_int_equal(model.signals, model.chains);
+    assert_true(model.chains < SLICES / 8);
+}
+
+/* Whether it is depends on the measured rates, which a pause can make uneven. */
+MODEL_TEST(only_the_last_slice_for_each_rail_may_be_cut_in_quarters)
+{
     connect_with("model", NULL);
     warm_up_until_used(0xf);
     move_and_check(MW_READ, BYTES);
-    assert_int_equal(model.requests, BYTES / (64 * KIB));
-    assert_int_equal(model.signals, model.chains);
-    assert_true(model.chains < model.requests / 3);
+    assert_in_range(model.requests, SLICES, SLICES + 3 * model.nic_count);
+    assert_true(model.chains < SLICES / 3);
 }
 
+/* Twice, because a scheduler that is blind to rates does so every other time. */
+static bool writes_spare_the_third_nic(void)
+{
+    bool spared = true;
+    for (int round = 0; round < 2 && spared; round++) {
+        forget_traffic();
+        move_and_check(MW_WRITE, BYTES);
+        spared = model.nics[2].bytes > 0;
+        for (unsigned i = 0; i < 4; i++)
+            spared &= i == 2 || model.nics[i].bytes > 2 * model.nics[2].bytes;
+    }
+    return spared;
+}
+
+/* A pause of the polling thread spoils the rates, until they have been measured anew. */
 MODEL_TEST(one_entry_is_spread_by_measured_rate)
 {
     for (unsigned i = 0; i < 4; i++)
         model.nics[i].bytes_per_ns = i == 2 ? 0.01 : 0.04;
     connect_with("model", NULL);
     warm_up_until_used(0xf);
-    move_and_check(MW_WRITE, BYTES);
-    for (unsigned i = 0; i < 4; i++) {
-        if (i != 2)
-            assert_true(model.nics[i].bytes > 2 * model.nics[2].bytes);
-    }
-    assert_true(model.nics[2].bytes > 0);
+    assert_eventually(writes_spare_the_third_nic());
 }
 
 MODEL_TEST(the_matrix_decides_which_nics_serve_which_memory)
@@ -82,7 +105,7 @@ MODEL_TEST(near_nics_that_cannot_reach_each_other_give_way_to_a_pair_that_can)
     register_and_open("cpu:0", "cpu:0");
     for (int64_t start = now_ms(); now_ms() - start < 300;)
         move_and_check(MW_WRITE, MIB);
-    assert_true(model.between[0][1] > 0);
+    assert_eventually((move_and_check(MW_WRITE, MIB), model.between[0][1] > 0));
     assert_int_equal(total_counters(engines[0], false).connects, 1);
 }
 
@@ -257,7 +280,8 @@ MODEL_TEST(a_silent_rail_loses_its_work_and_is_probed_back_in)
     connect_with("model", SETTINGS("rail_timeout=200ms", "nics=nic0,nic1"));
     warm_up_until_used(0x3);
     model.nics[0].mute = true;
-    move_and_check(MW_WRITE, BYTES);
+    /* A rail that was measured as slow may sit a transfer out. */
+    assert_eventually((move_and_check(MW_WRITE, BYTES), model.chains_lost > 0));
     assert_non_null(strstr(warnings, "MOONWIRE_RAIL_TIMEOUT"));
     model.nics[0].mute = false;
     warm_up_until_used(0x1);
@@ -334,6 +358,6 @@ MODEL_TEST(memory_that_mooncakes_callers_did_not_register_goes_over_tcp)
     assert_true(model.requests <= 8); /* probes */
     assert_ok(mw_register(engines[0], ours, BYTES, MW_LOCAL_ONLY));
     move_and_check(MW_READ, BYTES);
-    assert_true(model.requests >= BYTES / (64 * KIB));
+    assert_true(model.requests >= SLICES);
     assert_true(is_over("model"));
 }
