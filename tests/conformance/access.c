@@ -258,6 +258,7 @@ static size_t keep_reading(pair *p, size_t number)
 
 static void keep_secrets_while_unregistered(pair *p)
 {
+    assert_eventually(bytes_moved(p) > 0);
     for (int round = 0; round < PRIVATE_ROUNDS; round++) {
         sleep_ms(3);
         assert_ok(target_unregister(&p->target, 0, 0, PATIENCE_MS));
@@ -274,7 +275,6 @@ PAIR_TEST(nothing_is_read_after_unregistering)
     pair *p = PAIR(.bytes = 4 * MIB);
     atomic_store(&cease, false);
     assert_int_equal(failures_of_workers(p, 1, keep_reading, keep_secrets_while_unregistered), 0);
-    assert_true(total_counters(p->engine, false).bytes_read > 0);
 }
 
 PAIR_TEST(a_disconnected_peer_stays_out_until_it_opens_us_again)

@@ -6,12 +6,6 @@
 /* Long enough for bytes that were let go to have landed, if they were going to. */
 #define SETTLE_MS 150
 
-static uint64_t bytes_moved(const pair *p)
-{
-    mw_counters counters = total_counters(p->engine, false);
-    return counters.bytes_read + counters.bytes_written;
-}
-
 /* Far more often than max_reconnects, but always after some progress. */
 static void move_through_cuts(const pair *p, mw_op op)
 {

@@ -32,12 +32,6 @@ static void use_until_rail_carries(const pair *p, unsigned rail)
                       fabric.bytes_sent(rail) - before > MIB / 2);
 }
 
-static uint64_t bytes_moved(const pair *p)
-{
-    mw_counters counters = total_counters(p->engine, false);
-    return counters.bytes_read + counters.bytes_written;
-}
-
 /* With the first bytes in place and the last not. */
 static mw_transfer start_and_let_run(const pair *p, mw_op op)
 {

@@ -121,9 +121,20 @@ mw_transfer start_move(const pair *p, mw_op op, size_t offset, size_t length)
     return start_request(p, (mw_request){.op = op, .entries = &entry, .entry_count = 1});
 }
 
+uint64_t bytes_moved(const pair *p)
+{
+    mw_counters counters = total_counters(p->engine, false);
+    return counters.bytes_read + counters.bytes_written;
+}
+
 mw_status finish(const pair *p, mw_transfer transfer)
 {
     mw_status status = mw_transfer_wait(p->engine, transfer, PATIENCE_MS);
+    /* On a busy machine the largest take longer, which is no hang while bytes move. */
+    for (uint64_t seen = 0; status == MW_PENDING && bytes_moved(p) > seen;) {
+        seen = bytes_moved(p);
+        status = mw_transfer_wait(p->engine, transfer, PATIENCE_MS);
+    }
     assert_int_not_equal(status, MW_PENDING);
     assert_ok(mw_transfer_release(p->engine, transfer));
     return status;

@@ -70,6 +70,7 @@ mw_status finish(const pair *p, mw_transfer transfer);
 void warm_up(const pair *p);
 
 bool is_connected(const pair *p);
+uint64_t bytes_moved(const pair *p);
 
 /* The reason why a path is not in use, or NULL if it is. `name` is a method, or else a transport.
  */

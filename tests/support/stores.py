@@ -79,6 +79,7 @@ class Etcd(Server):
     def command(self):
         self.url = f"etcd://127.0.0.1:{self.port}"
         self.environment.pop("LD_PRELOAD", None)
+        self.environment["ETCD_UNSAFE_NO_FSYNC"] = "true"  # Or a busy disk delays its answers.
         clients, peers = f"http://127.0.0.1:{self.port}", f"http://127.0.0.1:{free_port()}"
         return [
             "etcd",
