@@ -2,6 +2,9 @@
 BUILD ?= build
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
+# Tests sleep more than they compute, except under a sanitizer.
+TEST_JOBS ?= $(shell echo $$(($(JOBS) < 4 ? 2 * $(JOBS) : 8)))
+test-asan test-tsan: TEST_JOBS = $(shell echo $$(($(JOBS) < 8 ? $(JOBS) : 8)))
 MAKEFLAGS += --no-print-directory
 
 # $(call build,FOLDER,CMAKE OPTIONS,TARGETS)
@@ -14,7 +17,7 @@ endef
 define test
 	@tools/environment $(BUILD) test
 	$(call build,$(1),-DMOONWIRE_TESTS=ON -DMOONWIRE_TEST_ENVS=$(abspath $(BUILD))/env $(2),all)
-	@cd $(1) && ctest --output-on-failure $(3)
+	@cd $(1) && ctest --output-on-failure -j $(TEST_JOBS) $(3)
 	@tools/count-cases $(1)
 endef
 

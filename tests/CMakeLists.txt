@@ -9,9 +9,26 @@ add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(test_support PUBLIC moonwire_workload PkgConfig::CMOCKA Threads::Threads m)
 
-function(moonwire_test name)
-  add_test(NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77)
+# Tests kill peers and come back to their ports, so those that run together need a network each.
+execute_process(COMMAND unshare --net true RESULT_VARIABLE unshare_status ERROR_QUIET)
+
+function(moonwire_test name program)
+  if(TARGET ${program})
+    set(program $<TARGET_FILE:${program}>)
+  endif()
+  if(NOT unshare_status EQUAL 0)
+    set(properties RESOURCE_LOCK ports)
+  elseif(NOT name MATCHES "^(with_torch|wheel|rdma)$") # which download
+    list(PREPEND program ${CMAKE_CURRENT_SOURCE_DIR}/tools/with-private-network)
+  endif()
+  if(name MATCHES "conformance|^(cluster|python|drop_in)$") # the long ones start first
+    list(APPEND properties COST 100)
+  endif()
+  if(MOONWIRE_SANITIZE MATCHES thread) # or each target sleeps a second, for a simulator's threads
+    list(APPEND properties ENVIRONMENT TSAN_OPTIONS=atexit_sleep_ms=0)
+  endif()
+  add_test(NAME ${name} COMMAND ${program} ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77 ${properties})
 endfunction()
 
 # One program from a folder's sources, linked with the given libraries.
@@ -103,16 +120,19 @@ foreach(vendor ${gpu_vendors})
   foreach(transport tcp gpu_ipc)
     moonwire_test(${vendor}.devices.${transport} ${with_sim} ${vendor}
                   $<TARGET_FILE:test_devices_sim_${vendor}> ${transport})
-    moonwire_test(${vendor}.conformance.${transport} ${with_sim} ${vendor}
-                  $<TARGET_FILE:test_conformance> ${transport} on-${vendor})
   endforeach()
+  moonwire_test(${vendor}.conformance.gpu_ipc ${with_sim} ${vendor}
+                $<TARGET_FILE:test_conformance> gpu_ipc on-${vendor})
   add_executable(test_gpu_ipc_${vendor} gpu_ipc/fallback.c gpu_ipc/holds.c gpu_ipc/loans.c
                                         gpu_ipc/main.c)
   target_link_libraries(test_gpu_ipc_${vendor} PRIVATE test_support moonwire sim_${vendor})
   moonwire_test(${vendor}.gpu_ipc ${with_sim} ${vendor} $<TARGET_FILE:test_gpu_ipc_${vendor}> ${vendor})
 endforeach()
-moonwire_test(cuda.conformance.shm ${with_sim} cuda $<TARGET_FILE:test_conformance> shm on-cuda)
-if(NOT MOONWIRE_SANITIZE MATCHES thread) # which makes each run five times longer
+foreach(transport tcp shm)
+  moonwire_test(cuda.conformance.${transport} ${with_sim} cuda $<TARGET_FILE:test_conformance>
+                ${transport} on-cuda)
+endforeach()
+if(NOT MOONWIRE_SANITIZE MATCHES thread) # which is slow, and has seen their staging above
   foreach(route tcp-guarded shm auto mooncake)
     moonwire_test(cuda.devices.${route} ${with_sim} cuda $<TARGET_FILE:test_devices_sim_cuda> ${route})
   endforeach()
@@ -174,7 +194,7 @@ if(NOT MOONWIRE_SANITIZE MATCHES thread)
   pytest_folder(python test)
   pytest_folder(drop_in test)
   pytest_folder(cluster test)
-  foreach(vendor cuda hip maca musa)
+  foreach(vendor ${gpu_vendors})
     pytest_folder(python_gpu.${vendor} test ${with_sim} ${vendor})
   endforeach()
 endif()
@@ -184,6 +204,7 @@ if(NOT MOONWIRE_SANITIZE)
   pytest_folder(wheel test)
   pytest_folder(with_mooncake test ${CMAKE_CURRENT_SOURCE_DIR}/tools/with-private-network)
   set_tests_properties(with_torch wheel with_mooncake PROPERTIES LABELS downloads)
+  set_tests_properties(with_mooncake PROPERTIES RUN_SERIAL ON) # the others leave it no processor
 endif()
 
 fabric_program(soft_roce soft_roce)

@@ -153,7 +153,7 @@ PAIR_TEST(repeats_and_overlaps_are_counted)
 PAIR_TEST(tens_of_thousands_of_regions_are_reachable_and_listed)
 {
     enum { MOST = 70000, LENGTH = 64, STRIDE = 128 };
-    size_t wanted = is_slow() ? 5000 : MOST;
+    size_t wanted = UNDER_TSAN || is_slow() ? 5000 : MOST;
     pair *p = PAIR(.unregistered = true);
     assert_ok(target_register(&p->target, 15 * MIB, UNIT, MW_READ_ONLY));
     assert_ok(target_register(&p->target, 14 * MIB, UNIT, MW_LOCAL_ONLY));

@@ -5,7 +5,7 @@
 
 static int pages_for_each_thread(void)
 {
-    return is_slow() ? 500 : 10000;
+    return UNDER_TSAN || is_slow() ? 500 : 10000;
 }
 
 static size_t write_pages(pair *p, size_t number)
