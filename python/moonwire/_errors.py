@@ -33,6 +33,9 @@ class Status(IntEnum):
     CONFLICT = -23
     METADATA = -24
     DEVICE = -25
+    RANK_FAILED = -26
+    MISMATCH = -27
+    INACTIVE = -28
 
 
 _classes: dict[int, type["Error"]] = {}
@@ -117,7 +120,7 @@ class ChecksumError(Error, status=Status.CHECKSUM):
 
 
 class ConflictError(Error, status=Status.CONFLICT):
-    """A live engine has the name in the store."""
+    """A live engine or group has the name in the store, or no rank waits to be activated."""
 
 
 class MetadataError(Error, ConnectionError, status=Status.METADATA):
@@ -126,6 +129,18 @@ class MetadataError(Error, ConnectionError, status=Status.METADATA):
 
 class DeviceError(Error, status=Status.DEVICE):
     """An accelerator's runtime failed, or has no such device."""
+
+
+class RankFailedError(Error, status=Status.RANK_FAILED):
+    """A rank failed during a group's call, whose output is undefined."""
+
+
+class MismatchError(Error, status=Status.MISMATCH):
+    """The ranks disagree on a call, or on their group's size. No buffer has changed."""
+
+
+class InactiveError(Error, status=Status.INACTIVE):
+    """This rank was dropped from the group, and may join it again."""
 
 
 class RangeError(Error):
