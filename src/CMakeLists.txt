@@ -1,5 +1,5 @@
 file(GLOB core_sources CONFIGURE_DEPENDS base/*.c engine/*.c engine/*/*.c transport/*.c
-     transport/rails/*.c metadata/*.c)
+     transport/rails/*.c metadata/*.c group/*.c)
 list(FILTER core_sources EXCLUDE REGEX "metadata/web\\.c$") # Only modules may need libcurl.
 add_library(moonwire_core OBJECT ${core_sources})
 target_include_directories(moonwire_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
