@@ -103,6 +103,12 @@ struct mw_device_ops {
                           uint64_t *offset);
 };
 
+/* For libraries that are built on this one: gives the device that a range belongs to, and its
+ * index. A `location` that is not NULL is checked instead. The table lasts as long as the process.
+ */
+mw_status mw_device_of(const void *address, uint64_t length, const char *location,
+                       const mw_device_ops **device, int *index);
+
 #ifdef __cplusplus
 }
 #endif

@@ -226,6 +226,9 @@ typedef struct mw_peer_info {
     char transport[MW_LABEL_SIZE]; /* the one that carries its data */
     uint64_t incarnation;          /* as of the last connection; it changes with a restart */
     int connected;
+    /* The last connection was closed from the far end, as happens when a process ends, and none has
+     * been made since. A cut network does not do that. */
+    int64_t hung_up;
 } mw_peer_info;
 
 #define MW_PEER_INFO ((mw_peer_info){.size = sizeof(mw_peer_info)})
@@ -376,6 +379,13 @@ mw_status mw_transfer_release(mw_engine engine, mw_transfer transfer);
  * MW_ERR_LOCAL_RANGE: it is not, or no longer, host memory that is registered MW_READ_WRITE. */
 mw_status mw_wait_for_write(mw_engine engine, const uint64_t *word, uint64_t at_least,
                             int64_t timeout_ms);
+
+/* Sleeps until `holds` returns non-zero and gives MW_OK; or gives MW_PENDING. It is asked on this
+ * thread: at once, after a peer's write or signal, after a transfer ends, after mw_engine_wake(),
+ * and at other times. It may call the library, but should not wait. */
+mw_status mw_wait_until(mw_engine engine, int (*holds)(void *context), void *context,
+                        int64_t timeout_ms);
+mw_status mw_engine_wake(mw_engine engine);
 
 /* ---- Leases --------------------------------------------------------------------------------- */
 

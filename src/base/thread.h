@@ -20,6 +20,10 @@ mw_status mw_thread_start(pthread_t *thread, const char *name, void *(*run)(void
 /* How many processors this process may run on. */
 unsigned mw_cpu_count(void);
 
+/* Differs in a forked child from what it was in the parent. A child has the parent's objects, but
+ * none of their threads. */
+unsigned mw_fork_depth(void);
+
 /* A one-time event. Raising it costs a system call only if somebody sleeps on it. */
 typedef struct mw_latch {
     atomic_uint state;

@@ -34,12 +34,16 @@ static bool is_over(void *context)
 }
 
 /* A NIC rings no bell, so with one we look again, the less often the longer we have waited. */
-static void sleep_until_over(vigil *watch, int64_t deadline)
+static void await(mw_core *core, bool (*holds)(void *context), void *context, int64_t deadline)
 {
-    mw_core *core = watch->core;
+    int64_t spin_until = MW_MIN(mw_now() + core->settings.spin, deadline);
+    for (; mw_now() < spin_until; sched_yield()) {
+        if (holds(context))
+            return;
+    }
     for (int64_t nap = FIRST_NAP;; nap = MW_MIN(nap + nap / 4, LONGEST_NAP)) {
         int64_t until = core->has_nics ? MW_MIN(mw_now() + nap, deadline) : deadline;
-        if (mw_bell_await(core->write_arrived, is_over, watch, until) || until == deadline)
+        if (mw_bell_await(core->write_arrived, holds, context, until) || until == deadline)
             return;
     }
 }
@@ -54,11 +58,7 @@ static mw_status wait_for_write(mw_core *core, const uint64_t *word, uint64_t at
         return mw_fail(MW_ERR_LOCAL_RANGE, "the word at %p is a device's; use host memory",
                        (const void *)word);
     vigil watch = {core, (const _Atomic uint64_t *)word, at_least, MW_PENDING};
-    int64_t spin_until = MW_MIN(mw_now() + core->settings.spin, deadline);
-    while (!is_over(&watch) && mw_now() < spin_until)
-        sched_yield();
-    if (watch.status == MW_PENDING)
-        sleep_until_over(&watch, deadline);
+    await(core, is_over, &watch, deadline);
     return watch.status;
 }
 
@@ -69,4 +69,43 @@ mw_status mw_wait_for_write(mw_engine engine, const uint64_t *word, uint64_t at_
     if (!core)
         return MW_ERR_HANDLE;
     return mw_core_leave(core, wait_for_write(core, word, at_least, mw_deadline_after(timeout_ms)));
+}
+
+typedef struct condition {
+    const mw_core *core;
+    int (*holds)(void *context);
+    void *context;
+    mw_status status;
+} condition;
+
+static bool is_settled(void *context)
+{
+    condition *awaited = context;
+    if (awaited->holds(awaited->context))
+        awaited->status = MW_OK;
+    else if (atomic_load(&awaited->core->closing))
+        awaited->status = mw_fail(MW_ERR_CANCELLED, "the engine was destroyed");
+    return awaited->status != MW_PENDING;
+}
+
+mw_status mw_wait_until(mw_engine engine, int (*holds)(void *context), void *context,
+                        int64_t timeout_ms)
+{
+    if (!holds)
+        return mw_fail(MW_ERR_INVALID, "the condition is NULL");
+    mw_core *core = mw_core_enter(engine);
+    if (!core)
+        return MW_ERR_HANDLE;
+    condition awaited = {core, holds, context, MW_PENDING};
+    await(core, is_settled, &awaited, mw_deadline_after(timeout_ms));
+    return mw_core_leave(core, awaited.status);
+}
+
+mw_status mw_engine_wake(mw_engine engine)
+{
+    mw_core *core = mw_core_enter(engine);
+    if (!core)
+        return MW_ERR_HANDLE;
+    mw_bell_ring(core->write_arrived);
+    return mw_core_leave(core, MW_OK);
 }

@@ -116,8 +116,9 @@ void mw_channel_send_frame(mw_channel *channel, mw_frame_type type, const char *
     send_bytes(channel, head, mw_frame_head_encode(type, strlen(json), head), json, strlen(json));
 }
 
-static mw_status socket_failure(int error)
+static mw_status socket_failure(mw_channel *channel, int error)
 {
+    channel->reset_by_peer = error == ECONNRESET || error == EPIPE;
     if (error == ENOMEM)
         return mw_fail_no_memory("a control message");
     return mw_fail(MW_ERR_UNREACHABLE, "%s", mw_errno_text(error));
@@ -130,13 +131,13 @@ static mw_status fill(mw_channel *channel, size_t bytes)
     if (in->used >= bytes)
         return MW_OK;
     if (!reserve(in, bytes))
-        return socket_failure(ENOMEM);
+        return socket_failure(channel, ENOMEM);
     ssize_t received = recv(channel->watch.fd, in->bytes + in->used, bytes - in->used, 0);
     channel->closed_by_peer = received == 0;
     if (received == 0)
         return mw_fail(MW_ERR_UNREACHABLE, "the connection was closed");
     if (received < 0)
-        return mw_would_block(errno) ? MW_PENDING : socket_failure(errno);
+        return mw_would_block(errno) ? MW_PENDING : socket_failure(channel, errno);
     channel->last_heard = mw_now();
     in->used += (size_t)received;
     return in->used == bytes ? MW_OK : MW_PENDING;
@@ -219,7 +220,7 @@ static void on_ready(mw_watch *watch, uint32_t events)
     mw_message message = {0};
     mw_status status = MW_PENDING;
     if (channel->send_error != 0)
-        status = socket_failure(channel->send_error);
+        status = socket_failure(channel, channel->send_error);
     else if (events & (EPOLLIN | EPOLLERR | EPOLLHUP))
         status = receive_message(channel, &message);
     if (status == MW_OK && channel->dialect == MW_DIALECT_MOONWIRE)

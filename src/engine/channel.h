@@ -38,7 +38,7 @@ struct mw_channel {
     uint32_t frame_bytes; /* of the frame that is arriving */
     unsigned frame_type;  /* of the one that was sent */
     bool frame_sent;
-    bool closed_by_peer;
+    bool closed_by_peer, reset_by_peer;
     mw_trust trust;
     mw_message *greeting; /* held until the peer has proved the secret */
     int send_error;

@@ -100,6 +100,20 @@ mw_status mw_devices_identify(const char *location, mw_memory *memory)
     return mw_fail(MW_ERR_INVALID, "%s", objections);
 }
 
+mw_status mw_device_of(const void *address, uint64_t length, const char *location,
+                       const mw_device_ops **device, int *index)
+{
+    if (!address || length == 0 || (uintptr_t)address + length < length || !device || !index)
+        return mw_fail(MW_ERR_INVALID, "the range is empty or wraps, or device or index is NULL");
+    mw_memory memory = {.address = (void *)address, .length = length};
+    mw_status status = mw_devices_identify(location, &memory);
+    if (status == MW_OK) {
+        *device = memory.device;
+        *index = memory.index;
+    }
+    return status;
+}
+
 bool mw_devices_have_ipc(void)
 {
     for (const mw_known_module *known = mw_known_modules; known->name; known++) {

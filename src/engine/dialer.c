@@ -67,12 +67,21 @@ static void on_lost(mw_channel *channel, mw_status status, const char *cause)
     mw_session_fail(channel->owner, status, recovery_from(status), "%s", cause);
 }
 
+static void on_control_lost(mw_channel *channel, mw_status status, const char *cause)
+{
+    mw_peer_state *peer = channel->owner;
+    mw_peer_lock(peer);
+    peer->hung_up = channel->closed_by_peer || channel->reset_by_peer;
+    mw_peer_unlock(peer);
+    on_lost(channel, status, cause);
+}
+
 static void attempt_failed(mw_peer_state *peer, mw_status status, const char *cause);
 
 static void on_welcome(mw_channel *channel, const mw_message *message)
 {
     static const mw_channel_handler connected = {
-        .message = on_answer, .broken = on_lost, .max_body_bytes = MW_MAX_BODY_BYTES};
+        .message = on_answer, .broken = on_control_lost, .max_body_bytes = MW_MAX_BODY_BYTES};
     mw_peer_state *peer = channel->owner;
     if (message->status == MW_ERR_DENIED && peer->session.address_is_old) {
         attempt_failed(peer, MW_ERR_DENIED, message->text); /* it may be another's address now */

@@ -20,9 +20,6 @@ typedef struct engine_slot {
 
 static mw_handle_pool engines = MW_HANDLE_POOL("engines", engine_slot, MW_MAX_ENGINES);
 
-/* A forked child has an engine's memory but none of its threads. */
-static atomic_uint fork_depth;
-
 static void lock_engines(void)
 {
     pthread_mutex_lock(&engines.growth_lock);
@@ -33,15 +30,9 @@ static void unlock_engines(void)
     pthread_mutex_unlock(&engines.growth_lock);
 }
 
-static void enter_child(void)
-{
-    atomic_fetch_add(&fork_depth, 1);
-    unlock_engines();
-}
-
 static void watch_for_forks(void)
 {
-    pthread_atfork(lock_engines, unlock_engines, enter_child);
+    pthread_atfork(lock_engines, unlock_engines, unlock_engines);
 }
 
 mw_core *mw_core_enter(mw_engine engine)
@@ -51,7 +42,7 @@ mw_core *mw_core_enter(mw_engine engine)
         mw_set_error("the engine handle is unknown, or its engine was destroyed");
         return NULL;
     }
-    if (slot->fork_depth != atomic_load_explicit(&fork_depth, memory_order_relaxed)) {
+    if (slot->fork_depth != mw_fork_depth()) {
         mw_handle_release(slot);
         mw_set_error("the engine belongs to the process before the fork; create another");
         return NULL;
@@ -163,7 +154,7 @@ mw_status mw_engine_create(const mw_engine_options *options, mw_engine *engine)
         free_core(core);
         return status;
     }
-    *(engine_slot *)core->slot = (engine_slot){core, atomic_load(&fork_depth)};
+    *(engine_slot *)core->slot = (engine_slot){core, mw_fork_depth()};
     *engine = mw_handle_publish(core->slot);
     return mw_core_leave(core, MW_OK);
 }

@@ -200,7 +200,9 @@ static mw_status query_peer(mw_core *core, mw_peer handle, mw_peer_info *info)
     if (!peer)
         return MW_ERR_HANDLE;
     mw_peer_lock(peer);
-    mw_peer_info ours = {.incarnation = peer->incarnation, .connected = peer->state == MW_LINK_UP};
+    mw_peer_info ours = {.incarnation = peer->incarnation,
+                         .connected = peer->state == MW_LINK_UP,
+                         .hung_up = peer->hung_up};
     mw_copy_text(ours.name, sizeof ours.name, peer->own_name);
     mw_copy_text(ours.transport, sizeof ours.transport, peer->route->transport->ops.name);
     mw_peer_unlock(peer);

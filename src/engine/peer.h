@@ -121,6 +121,7 @@ struct mw_peer_state {
     char own_name[MW_NAME_SIZE];
     uint64_t era;         /* counts restarts and disconnections */
     mw_status era_ending; /* which of them the last one was */
+    bool hung_up;         /* as in mw_peer_info */
     bool progressed;      /* a slice has finished since the link last broke */
     mw_route routes[MW_MAX_TRANSPORTS];
     mw_route *route; /* the main one, which new transfers take; or the last to have been */

@@ -32,6 +32,7 @@ void mw_peer_unlock(mw_peer_state *peer)
         ended = next;
     }
     mw_bell_ring(&core->transfer_ended);
+    mw_bell_ring(core->write_arrived); /* for mw_wait_until() */
     mw_core_signal(core);
 }
 

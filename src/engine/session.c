@@ -216,6 +216,7 @@ void mw_session_welcomed(mw_peer_state *peer, const mw_message *welcome)
     mw_peer_lock(peer);
     sift_batches(peer, welcome);
     peer->incarnation = welcome->incarnation;
+    peer->hung_up = false;
     mw_copy_text(peer->own_name, sizeof peer->own_name, welcome->text);
     mw_peer_unlock(peer);
     mw_routing_choose(peer, welcome);
