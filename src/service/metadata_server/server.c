@@ -1,6 +1,6 @@
 /* Mooncake's HTTP metadata interface, with lifetimes, conditions and a secret. */
 #include "gate.h"
-#include "records.h"
+#include "metadata/records.h"
 #include "service/daemon.h"
 
 #include <stdlib.h>

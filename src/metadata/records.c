@@ -1,4 +1,4 @@
-#include "records.h"
+#include "metadata/records.h"
 
 #include "base/clock.h"
 #include "base/common.h"

@@ -1,6 +1,6 @@
-/* The server's records, within their limits. */
-#ifndef MW_METADATA_SERVER_RECORDS_H
-#define MW_METADATA_SERVER_RECORDS_H
+/* A server's records, within their limits. */
+#ifndef MW_METADATA_RECORDS_H
+#define MW_METADATA_RECORDS_H
 
 #include "base/list.h"
 #include "base/services.h"
