@@ -71,8 +71,8 @@ mw_status mw_member_query(mw_member member, mw_member_info *info);
 
 typedef struct mw_group_options {
     size_t size;
-    /* The same on all its ranks, and not that of another live group in the store. A subgroup is a
-     * group with another name, which only its own ranks create. */
+    /* Printable ASCII, the same on all its ranks, and not that of another live group in the store.
+     * A subgroup is a group with another name, which only its own ranks create. */
     const char *name;
     int rank;
     int ranks;    /* slots 0 to ranks-1 found the group */
@@ -123,8 +123,8 @@ mw_status mw_group_slots(mw_group group, mw_slot_state *states, size_t count);
 /* Reads the view from the store now. Changes arrive by themselves within moments. */
 mw_status mw_group_refresh(mw_group group);
 
-/* One rank's call is enough for either, and repeating it is harmless. Each rank's next collective
- * to start has the new ranks. MW_ERR_INACTIVE: the caller is not active itself.
+/* One rank's call is enough for either, and repeating it is harmless. Every collective that this
+ * rank starts afterwards has the new ranks. MW_ERR_INACTIVE: the caller is not active itself.
  * MW_ERR_CONFLICT: nobody waits in a slot that is to be activated, and nothing has changed. */
 mw_status mw_group_activate(mw_group group, const int *ranks, size_t count);
 mw_status mw_group_deactivate(mw_group group, const int *ranks, size_t count);
@@ -233,7 +233,8 @@ mw_status mw_group_start(mw_group group, const mw_call *call, int64_t timeout_ms
 mw_status mw_work_wait(mw_work work, int64_t timeout_ms);
 
 /* Frees the handle, cancelling the call first if it still runs. Its buffers and its hint are never
- * touched again. A collective that is cancelled still counts, and fails on the other ranks. */
+ * touched again. A collective that is cancelled still counts, and fails on the other ranks unless
+ * they have all that they need already. */
 mw_status mw_work_release(mw_work work);
 
 #ifdef __cplusplus

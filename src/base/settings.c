@@ -160,6 +160,12 @@ const mw_setting mw_setting_table[] = {
             .most = "3600s", .help = "How long a metadata store may take to answer."),
     SETTING(record_lifetime, "RECORD_LIFETIME", NULL, DURATION, .fallback = "15s", .least = "300ms",
             .most = "86400s", .help = "How long an engine's records in a store outlive it."),
+    SETTING(group_timeout, "GROUP_TIMEOUT", NULL, DURATION, .fallback = "10s", .least = "100ms",
+            .most = "86400s",
+            .help = "How long a rank may be silent before it is out of its groups."),
+    SETTING(group_store, "GROUP_STORE", NULL, TEXT, .fallback = "",
+            .help =
+                "The store for the groups of the torch backends. Empty means one inside rank 0."),
     SETTING(cluster_id, "CLUSTER_ID", "MC_METADATA_CLUSTER_ID", TEXT, .fallback = "",
             .help = "Keeps apart clusters that share a store."),
     SETTING(metadata_ca_file, "METADATA_CA_FILE", NULL, TEXT, .fallback = "",

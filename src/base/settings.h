@@ -59,6 +59,7 @@ typedef struct mw_settings {
     int64_t ascend_service_level;
     int64_t metadata_timeout;
     int64_t record_lifetime;
+    int64_t group_timeout;
     int64_t redis_database;
     int64_t mooncake_peers;
     int64_t mooncake_tcp_version;
@@ -73,6 +74,7 @@ typedef struct mw_settings {
     char secret[MW_SETTING_TEXT_SIZE];
     char secret_file[MW_SETTING_TEXT_SIZE];
     char metrics[MW_SETTING_TEXT_SIZE];
+    char group_store[MW_SETTING_TEXT_SIZE];
     char cluster_id[MW_SETTING_TEXT_SIZE];
     char metadata_ca_file[MW_SETTING_TEXT_SIZE];
     char etcd_user[MW_SETTING_TEXT_SIZE];

@@ -1,0 +1,373 @@
+#include "group/driver.h"
+
+#include "base/error.h"
+#include "group/group.h"
+#include "group/messages.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define REVIEW_PERIOD (50 * MW_MILLISECOND)
+#define STREAM_POLL_PERIOD MW_MILLISECOND
+
+/* A longer gap between reviews means that this process was not running, and counts against nobody.
+ */
+#define LONGEST_REVIEW_GAP (5 * REVIEW_PERIOD)
+
+/* ---- Turns, under the lock ------------------------------------------------------------------ */
+
+mw_status mw_driver_fail_as_inactive(const mw_group_state *group)
+{
+    return mw_fail(MW_ERR_INACTIVE, "%s",
+                   group->driver.latest.is_solo
+                       ? "this rank has yet to join"
+                       : "this rank was dropped from the group, and may join it again");
+}
+
+static void drop_mark(mw_work_state *work)
+{
+    if (work->mark)
+        mw_stage_drop_mark(work->stage, work->mark);
+    work->mark = NULL;
+}
+
+mw_status mw_driver_test_stream(mw_group_state *group, mw_work_state *work)
+{
+    mw_status status = work->mark ? mw_stage_test_mark(work->stage, work->mark) : MW_OK;
+    if (status == MW_OK)
+        drop_mark(work);
+    group->driver.polls_stream |= status == MW_PENDING;
+    return status;
+}
+
+void mw_driver_end(mw_group_state *group, mw_work_state *work, mw_status status, int culprit)
+{
+    uint8_t *hint = work->task.hint;
+    char text[MW_GIST_TEXT_SIZE];
+    if (status != MW_OK)
+        snprintf(work->cause, sizeof work->cause, "rank %d of group %s, in %s: %s", group->rank,
+                 group->name, mw_gist_describe(mw_task_gist(&work->task), text), mw_last_error());
+    if (hint)
+        memset(hint, 0, (size_t)group->capacity);
+    if (mw_task_is_collective(&work->task))
+        mw_term_report_losses(group, status, hint);
+    if (hint && culprit >= 0 &&
+        (status == MW_ERR_RANK_FAILED || status == MW_ERR_UNREACHABLE || status == MW_ERR_METADATA))
+        hint[culprit] = 1;
+    drop_mark(work);
+    mw_list_remove(&work->node);
+    group->driver.unfinished--;
+    group->driver.ended_in_turn++;
+    work->status = status;
+    mw_latch_raise(&work->ended);
+}
+
+static void read_news(mw_group_state *group)
+{
+    mw_driver *driver = &group->driver;
+    uint64_t news = atomic_load(&group->roster.news);
+    if (news == driver->news)
+        return;
+    driver->news = news;
+    mw_standing next = mw_roster_read(group);
+    if (next.view->version != driver->latest.view->version)
+        mw_messages_part_with(group, &next);
+    mw_view_release(driver->latest.view);
+    driver->latest = next;
+    mw_links_place_offers(group);
+}
+
+static void review(mw_group_state *group)
+{
+    mw_driver *driver = &group->driver;
+    int64_t now = mw_about_now();
+    if (now - driver->reviewed_at < REVIEW_PERIOD)
+        return;
+    mw_links_review(group, MW_MIN(now - driver->reviewed_at, LONGEST_REVIEW_GAP));
+    driver->reviewed_at = now;
+    if (driver->collectives.phase == MW_PHASE_BETWEEN)
+        mw_term_follow_ranks(group);
+    mw_links_place_offers(group);
+}
+
+static bool pump_pipes(mw_driver *driver)
+{
+    bool moved = false;
+    mw_list_for_each (node, &driver->busy_pipes)
+        moved |= mw_pipe_pump(mw_container_of(node, mw_pipe, node));
+    return moved;
+}
+
+/* The news comes first: what a rank sent before it was dropped is then sure to be seen. */
+static bool take_turn(mw_group_state *group)
+{
+    mw_driver *driver = &group->driver;
+    if (mw_latch_raised(&group->closing))
+        return false;
+    driver->polls_stream = false;
+    read_news(group);
+    bool moved = pump_pipes(driver);
+    moved |= mw_collectives_advance(group);
+    moved |= mw_messages_advance(group);
+    review(group);
+    return moved || pump_pipes(driver); /* which starts to set up any new ones */
+}
+
+/* Wakes the other waiters if works have ended that may be theirs. */
+static void unlock(mw_group_state *group, size_t own_endings)
+{
+    mw_driver *driver = &group->driver;
+    bool wakes = driver->ended_in_turn > 0 && driver->callers > own_endings;
+    driver->ended_in_turn = 0;
+    pthread_mutex_unlock(&driver->lock);
+    if (wakes)
+        mw_engine_wake(group->member->engine);
+}
+
+static void cancel(mw_group_state *group, mw_work_state *work)
+{
+    if (mw_task_is_collective(&work->task))
+        mw_collectives_cancel(group, work);
+    else
+        mw_messages_cancel(group, work);
+}
+
+static void cancel_queue(mw_group_state *group, const mw_list *queue, const char *cause)
+{
+    for (mw_work_state *work = NULL; (work = mw_first_work(queue));) {
+        mw_set_error("%s", cause);
+        cancel(group, work);
+    }
+}
+
+static void cancel_all(mw_group_state *group, const char *cause)
+{
+    cancel_queue(group, &group->driver.collectives.queue, cause);
+    mw_list_for_each (node, &group->driver.links_with_messages) {
+        cancel_queue(group, &mw_container_of(node, mw_link, node)->sends, cause);
+        cancel_queue(group, &mw_container_of(node, mw_link, node)->receives, cause);
+    }
+}
+
+/* ---- Shifts: turns, and sleeping between them -------------------------------------------------
+ */
+
+typedef struct shift {
+    mw_group_state *group;
+    bool is_caller;            /* and not the group's thread */
+    const mw_work_state *work; /* NULL: it lasts while there are any */
+    bool is_over, polls_stream;
+} shift;
+
+static bool has_ended(const shift *self)
+{
+    const mw_driver *driver = &self->group->driver;
+    if (self->work)
+        return mw_latch_raised(&self->work->ended);
+    return driver->unfinished == 0 || (!self->is_caller && driver->callers > 0);
+}
+
+static int makes_headway(void *context)
+{
+    shift *self = context;
+    mw_driver *driver = &self->group->driver;
+    pthread_mutex_lock(&driver->lock);
+    bool moved = !has_ended(self) && take_turn(self->group);
+    bool must_sleep_less = driver->polls_stream && !self->polls_stream;
+    self->polls_stream = driver->polls_stream;
+    self->is_over = has_ended(self);
+    unlock(self->group, self->is_caller);
+    return moved || must_sleep_less || self->is_over;
+}
+
+static void work_shift(shift *self, int64_t deadline)
+{
+    mw_group_state *group = self->group;
+    makes_headway(self);
+    for (int64_t left = 0; !self->is_over && (left = deadline - mw_now()) > 0;) {
+        int64_t nap = MW_MIN(left, self->polls_stream ? STREAM_POLL_PERIOD : REVIEW_PERIOD);
+        if (mw_wait_until(group->member->engine, makes_headway, self,
+                          (nap + MW_MILLISECOND - 1) / MW_MILLISECOND) >= 0)
+            continue;
+        pthread_mutex_lock(&group->driver.lock);
+        cancel_all(group, "the member's engine was destroyed");
+        self->is_over = true;
+        unlock(group, 0);
+    }
+}
+
+static void *stand_in(void *argument)
+{
+    mw_group_state *group = argument;
+    mw_driver *driver = &group->driver;
+    pthread_mutex_lock(&driver->lock);
+    while (!mw_latch_raised(&group->closing)) {
+        shift own = {group};
+        if (has_ended(&own)) {
+            pthread_cond_wait(&driver->wanted, &driver->lock);
+            continue;
+        }
+        pthread_mutex_unlock(&driver->lock);
+        work_shift(&own, MW_NEVER);
+        pthread_mutex_lock(&driver->lock);
+    }
+    pthread_mutex_unlock(&driver->lock);
+    return NULL;
+}
+
+/* Without a thread, the watcher's rounds carry the calls on. */
+static void hand_over(mw_group_state *group)
+{
+    mw_driver *driver = &group->driver;
+    if (driver->unfinished == 0 || mw_latch_raised(&group->closing))
+        return;
+    if (driver->callers == 0 && !driver->has_thread)
+        driver->has_thread = mw_thread_start(&driver->thread, "mw-group", stand_in, group) == MW_OK;
+    if (driver->callers == 0)
+        pthread_cond_signal(&driver->wanted);
+    mw_engine_wake(group->member->engine); /* for one that sleeps through a shift */
+}
+
+/* Entered with the lock, which it lets go of. Returns whether the wait is over. */
+static bool wait_as_caller(mw_group_state *group, const mw_work_state *work, int64_t deadline)
+{
+    mw_driver *driver = &group->driver;
+    shift own = {group, .is_caller = true, .work = work};
+    driver->callers++;
+    unlock(group, 1);
+    work_shift(&own, deadline);
+    pthread_mutex_lock(&driver->lock);
+    driver->callers--;
+    hand_over(group);
+    unlock(group, 0);
+    return own.is_over;
+}
+
+/* ---- For callers ---------------------------------------------------------------------------- */
+
+static mw_status find_stage(mw_driver *driver, mw_site site, mw_stage **stage)
+{
+    mw_list_for_each (node, &driver->stages) {
+        *stage = mw_container_of(node, mw_stage, node);
+        if (mw_sites_equal((*stage)->site, site))
+            return MW_OK;
+    }
+    mw_status status = mw_stage_open(site, stage);
+    if (status == MW_OK)
+        mw_list_append(&driver->stages, &(*stage)->node);
+    return status;
+}
+
+static mw_status prepare(mw_group_state *group, mw_work_state *work)
+{
+    if (mw_latch_raised(&group->closing))
+        return mw_fail(MW_ERR_HANDLE, "the group is being destroyed");
+    if (!work->task.site.device)
+        return MW_OK;
+    mw_status status = find_stage(&group->driver, work->task.site, &work->stage);
+    return status == MW_OK ? mw_stage_mark(work->stage, work->task.stream, &work->mark) : status;
+}
+
+mw_status mw_driver_start(mw_group_state *group, mw_work_state *work, int64_t deadline)
+{
+    pthread_mutex_lock(&group->driver.lock);
+    mw_status status = prepare(group, work);
+    if (status != MW_OK) {
+        unlock(group, 0);
+        return status;
+    }
+    read_news(group);
+    group->driver.unfinished++;
+    if (mw_task_is_collective(&work->task))
+        mw_collectives_add(group, work);
+    else
+        mw_messages_add(group, work);
+    wait_as_caller(group, work, deadline);
+    return MW_OK;
+}
+
+void mw_driver_wait(mw_group_state *group, mw_work_state *work, int64_t deadline)
+{
+    pthread_mutex_lock(&group->driver.lock);
+    wait_as_caller(group, work, deadline);
+}
+
+mw_status mw_driver_drain(mw_group_state *group, int64_t deadline)
+{
+    pthread_mutex_lock(&group->driver.lock);
+    return wait_as_caller(group, NULL, deadline) ? MW_OK : MW_PENDING;
+}
+
+void mw_driver_cancel(mw_group_state *group, mw_work_state *work)
+{
+    pthread_mutex_lock(&group->driver.lock);
+    if (!mw_latch_raised(&work->ended)) {
+        mw_set_error("its work was released");
+        cancel(group, work);
+        hand_over(group);
+    }
+    unlock(group, 0);
+}
+
+void mw_driver_tend(mw_group_state *group)
+{
+    mw_driver *driver = &group->driver;
+    if (pthread_mutex_trylock(&driver->lock) != 0)
+        return;
+    if (driver->callers == 0 && (driver->unfinished == 0 || !driver->has_thread))
+        take_turn(group);
+    unlock(group, 0);
+}
+
+/* ---- Life ----------------------------------------------------------------------------------- */
+
+mw_status mw_driver_init(mw_group_state *group, bool is_founder)
+{
+    mw_driver *driver = &group->driver;
+    pthread_mutex_init(&driver->lock, NULL);
+    pthread_cond_init(&driver->wanted, NULL);
+    mw_list_init(&driver->busy_pipes);
+    mw_list_init(&driver->links_with_messages);
+    mw_list_init(&driver->stages);
+    mw_status status = mw_collectives_init(&driver->collectives);
+    if (status != MW_OK || !group->roster.standing.view)
+        return status;
+    driver->latest = mw_roster_read(group);
+    if (!(driver->links = calloc((size_t)group->capacity, sizeof *driver->links)))
+        return mw_fail_no_memory("a group's ranks");
+    for (int slot = 0; slot < group->capacity; slot++) {
+        mw_list_init(&driver->links[slot].sends);
+        mw_list_init(&driver->links[slot].receives);
+        mw_list_init(&driver->links[slot].node);
+    }
+    return mw_term_init(group, is_founder);
+}
+
+void mw_driver_close(mw_group_state *group)
+{
+    mw_driver *driver = &group->driver;
+    pthread_mutex_lock(&driver->lock);
+    cancel_all(group, "the group was destroyed");
+    for (int slot = 0; driver->links && slot < group->capacity; slot++) {
+        for (int lane = 0; lane < MW_LANES; lane++)
+            mw_link_retire_pipe(&driver->links[slot], (mw_lane)lane);
+    }
+    mw_list_for_each (node, &driver->stages)
+        mw_stage_close(mw_container_of(node, mw_stage, node));
+    bool has_thread = driver->has_thread;
+    pthread_cond_signal(&driver->wanted);
+    pthread_mutex_unlock(&driver->lock);
+    mw_engine_wake(group->member->engine);
+    if (has_thread)
+        pthread_join(driver->thread, NULL);
+}
+
+void mw_driver_destroy(mw_driver *driver)
+{
+    mw_collectives_destroy(&driver->collectives);
+    mw_term_destroy(&driver->term);
+    mw_view_release(driver->latest.view);
+    free(driver->links);
+    pthread_cond_destroy(&driver->wanted);
+    pthread_mutex_destroy(&driver->lock);
+}

@@ -1,0 +1,55 @@
+/* Keeps a group's calls moving. Whoever waits for one does the work, in turns that never block on
+ * another rank. A thread of the group's own steps in only while calls run that nobody waits for. */
+#ifndef MW_GROUP_DRIVER_H
+#define MW_GROUP_DRIVER_H
+
+#include "group/collectives.h"
+#include "group/term.h"
+
+typedef struct mw_driver {
+    pthread_mutex_t lock; /* the group's lock. It comes before the member's and the roster's */
+    pthread_cond_t wanted;
+    pthread_t thread;
+    bool has_thread;
+    unsigned callers;
+    size_t unfinished;
+    size_t ended_in_turn;
+    bool polls_stream; /* the last turn found one that was not ready, and streams ring no bell */
+    int64_t reviewed_at;
+
+    uint64_t news;
+    mw_standing latest;
+    mw_link *links;
+    mw_list busy_pipes, links_with_messages, stages;
+    mw_term term;
+    mw_collectives collectives;
+} mw_driver;
+
+/* It can be closed and destroyed even if this fails. */
+mw_status mw_driver_init(mw_group_state *group, bool is_founder);
+void mw_driver_close(mw_group_state *group);
+void mw_driver_destroy(mw_driver *driver);
+
+/* Queues the work, and waits for it as the next does. An error means that it was not queued. */
+mw_status mw_driver_start(mw_group_state *group, mw_work_state *work, int64_t deadline);
+void mw_driver_wait(mw_group_state *group, mw_work_state *work, int64_t deadline);
+void mw_driver_cancel(mw_group_state *group, mw_work_state *work);
+
+/* Waits for all calls, or gives MW_PENDING. */
+mw_status mw_driver_drain(mw_group_state *group, int64_t deadline);
+
+/* The watcher's: an idle rank still has to answer others, and to let go of those that are out. */
+void mw_driver_tend(mw_group_state *group);
+
+/* ---- Within a turn -------------------------------------------------------------------------- */
+
+/* MW_PENDING until the caller's stream has got to the call. */
+mw_status mw_driver_test_stream(mw_group_state *group, mw_work_state *work);
+
+/* Takes the error message. If the status blames a rank, `culprit` is one, or -1. The work may be
+ * freed at once. */
+void mw_driver_end(mw_group_state *group, mw_work_state *work, mw_status status, int culprit);
+
+mw_status mw_driver_fail_as_inactive(const mw_group_state *group);
+
+#endif

@@ -1,0 +1,137 @@
+#include "group/exchange.h"
+
+#include "base/error.h"
+#include "group/group.h"
+#include "group/reduce.h"
+
+#include <inttypes.h>
+
+#define LOCAL_PIECE_BYTES (4 * MW_MIB)
+
+static const mw_stage *stage_for(const mw_exchange *exchange, const char *address)
+{
+    return (uintptr_t)address - (uintptr_t)exchange->scratch < sizeof(mw_scratch) ? NULL
+                                                                                  : exchange->stage;
+}
+
+static mw_status copy_locally(mw_exchange *exchange)
+{
+    const mw_step *step = &exchange->step;
+    const char *from = step->source.data + exchange->received;
+    char *to = step->target.data + exchange->received;
+    uint64_t bytes = MW_MIN(step->target.bytes - exchange->received,
+                            exchange->stage ? MW_BOUNCE_BYTES : LOCAL_PIECE_BYTES);
+    exchange->sent = exchange->received += bytes;
+    if (!stage_for(exchange, from))
+        return mw_stage_write(stage_for(exchange, to), to, from, bytes);
+    char *bounce = exchange->scratch->bounce;
+    mw_status status = mw_stage_read(exchange->stage, bounce, from, bytes);
+    return status == MW_OK ? mw_stage_write(stage_for(exchange, to), to, bounce, bytes) : status;
+}
+
+static mw_status send_pieces(mw_group_state *group, mw_exchange *exchange, mw_progress *progress)
+{
+    const mw_step *step = &exchange->step;
+    uint64_t available = step->relays ? exchange->received : step->source.bytes;
+    if (step->source.bytes == 0 || exchange->sent == available)
+        return MW_OK;
+    mw_pipe *pipe = mw_link_pipe(group, step->to, MW_LANE_COLLECTIVES);
+    for (int pieces = 0; pieces < MW_PIPE_SLOTS / 2 && exchange->sent < available; pieces++) {
+        size_t room = 0;
+        char *payload = pipe ? mw_pipe_claim(pipe, &room) : NULL;
+        if (!payload) {
+            progress->to = step->to;
+            break;
+        }
+        const char *from = step->source.data + exchange->sent;
+        uint64_t bytes = MW_MIN(available - exchange->sent, room);
+        mw_status status = mw_stage_read(stage_for(exchange, from), payload, from, bytes);
+        if (status != MW_OK)
+            return status;
+        mw_pipe_post(pipe, (mw_heading){.total = step->source.bytes,
+                                        .offset = exchange->sent,
+                                        .bytes = bytes,
+                                        .topic = group->driver.term.call});
+        exchange->sent += bytes;
+        progress->moved = true;
+        mw_link_note_progress(&group->driver.links[step->to]);
+    }
+    return MW_OK;
+}
+
+static mw_status reduce_piece(const mw_exchange *exchange, const char *payload, size_t bytes,
+                              int ranks)
+{
+    const mw_task *task = exchange->task;
+    const char *operand = exchange->step.operand + exchange->received;
+    char *target = exchange->step.target.data + exchange->received;
+    char *bounce = exchange->scratch->bounce;
+    if (stage_for(exchange, operand)) {
+        mw_status status = mw_stage_read(exchange->stage, bounce, operand, bytes);
+        if (status != MW_OK)
+            return status;
+        operand = bounce;
+    }
+    char *sum = stage_for(exchange, target) ? bounce : target;
+    size_t count = bytes / mw_type_bytes(task->type);
+    mw_reduce(task->type, task->reduction, sum, operand, payload, count);
+    if (exchange->step.is_last_sum && task->reduction == MW_AVERAGE)
+        mw_divide(task->type, sum, count, (unsigned)ranks);
+    return sum == target ? MW_OK : mw_stage_write(exchange->stage, target, sum, bytes);
+}
+
+/* The roll call has compared the sizes, but a buffer's safety does not rest on another's word. */
+static mw_status check_piece(const mw_exchange *exchange, const mw_heading *heading)
+{
+    const mw_step *step = &exchange->step;
+    if (heading->total == step->target.bytes && heading->offset == exchange->received &&
+        heading->bytes <= heading->total - heading->offset)
+        return MW_OK;
+    return mw_fail(MW_ERR_PROTOCOL, "rank %d sends %" PRIu64 " bytes where %" PRIu64 " are due",
+                   step->from, heading->total, step->target.bytes);
+}
+
+static mw_status receive_pieces(mw_group_state *group, mw_exchange *exchange, mw_progress *progress)
+{
+    const mw_step *step = &exchange->step;
+    const mw_term *term = &group->driver.term;
+    if (exchange->received == step->target.bytes)
+        return MW_OK;
+    mw_pipe *pipe = mw_link_pipe(group, step->from, MW_LANE_COLLECTIVES);
+    for (int pieces = 0; pieces < MW_PIPE_SLOTS / 2 && exchange->received < step->target.bytes;
+         pieces++) {
+        mw_heading heading;
+        const char *payload = pipe ? mw_term_peek(term, pipe, &heading) : NULL;
+        if (!payload) {
+            progress->from = step->from;
+            break;
+        }
+        char *to = step->target.data + exchange->received;
+        mw_status status = check_piece(exchange, &heading);
+        if (status == MW_OK)
+            status = step->operand
+                         ? reduce_piece(exchange, payload, heading.bytes, term->circle.count)
+                         : mw_stage_write(stage_for(exchange, to), to, payload, heading.bytes);
+        if (status != MW_OK)
+            return status;
+        mw_pipe_consume(pipe);
+        exchange->received += heading.bytes;
+        progress->moved = true;
+        mw_link_note_progress(&group->driver.links[step->from]);
+    }
+    return MW_OK;
+}
+
+mw_status mw_exchange_advance(mw_group_state *group, mw_exchange *exchange, mw_progress *progress)
+{
+    const mw_step *step = &exchange->step;
+    mw_status status = MW_OK;
+    if (step->is_local) {
+        progress->moved = true;
+        status = copy_locally(exchange);
+    } else if ((status = send_pieces(group, exchange, progress)) == MW_OK) {
+        status = receive_pieces(group, exchange, progress);
+    }
+    bool is_done = exchange->sent == step->source.bytes && exchange->received == step->target.bytes;
+    return status == MW_OK && !is_done ? MW_PENDING : status;
+}

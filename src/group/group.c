@@ -1,0 +1,250 @@
+/* Creating, destroying and looking at groups. */
+#include "group/group.h"
+
+#include "base/handles.h"
+#include "base/sized.h"
+
+static mw_handle_pool groups = MW_HANDLE_POOL("groups", mw_group_state, MW_MAX_GROUPS);
+
+mw_group_state *mw_group_enter(mw_group handle)
+{
+    mw_group_state *group = mw_handle_acquire(&groups, handle);
+    if (group && group->member->fork_depth == mw_fork_depth())
+        return group;
+    if (group)
+        mw_handle_release(group);
+    mw_set_error("the group handle is unknown, was destroyed, or is from before a fork");
+    return NULL;
+}
+
+mw_status mw_group_leave(mw_group_state *group, mw_status status)
+{
+    if (!mw_handle_release(group))
+        return status;
+    mw_member_state *member = group->member;
+    mw_lookout_destroy(group);
+    mw_driver_destroy(&group->driver);
+    mw_roster_destroy(&group->roster);
+    mw_handle_recycle(&groups, group);
+    return mw_member_leave(member, status);
+}
+
+/* ---- The member's list ---------------------------------------------------------------------- */
+
+static mw_status enlist(mw_group_state *group)
+{
+    mw_member_state *member = group->member;
+    mw_status status = MW_OK;
+    pthread_mutex_lock(&member->lock);
+    mw_list_for_each (node, &member->groups) {
+        if (strcmp(mw_container_of(node, mw_group_state, node)->name, group->name) == 0)
+            status = mw_fail(MW_ERR_CONFLICT, "this member has a group of that name already");
+    }
+    if (status == MW_OK)
+        mw_list_append(&member->groups, &group->node);
+    pthread_mutex_unlock(&member->lock);
+    return status;
+}
+
+static mw_status publish(mw_group_state *group, mw_group *handle)
+{
+    mw_member_state *member = group->member;
+    pthread_mutex_lock(&member->lock);
+    bool is_too_late = mw_latch_raised(&member->leaving);
+    if (!is_too_late)
+        group->handle = *handle = mw_handle_publish(group);
+    pthread_mutex_unlock(&member->lock);
+    mw_member_alert(member);
+    return is_too_late ? mw_fail(MW_ERR_CANCELLED, "the member was destroyed") : MW_OK;
+}
+
+mw_group mw_group_after(mw_member_state *member, mw_group previous)
+{
+    mw_group next = 0;
+    pthread_mutex_lock(&member->lock);
+    mw_list_for_each (node, &member->groups) {
+        mw_group handle = mw_container_of(node, mw_group_state, node)->handle;
+        if (handle > previous && (!next || handle < next))
+            next = handle;
+    }
+    pthread_mutex_unlock(&member->lock);
+    return next;
+}
+
+/* Under the roster's lock. */
+static void take_letter(mw_group_state *group, const char *subject, json_t *letter)
+{
+    mw_offer offer;
+    uint64_t revision = (uint64_t)json_integer_value(json_object_get(letter, "revision"));
+    if (strcmp(subject, MW_SUBJECT_VIEW) == 0 && revision > group->roster.revision) {
+        mw_roster_doubt(group);
+        mw_bell_ring(&group->roster.changed);
+    } else if (strcmp(subject, MW_SUBJECT_OFFER) == 0 && mw_offer_decode(letter, &offer)) {
+        mw_links_take_offer(group, &offer);
+    }
+}
+
+void mw_group_deliver(mw_member_state *member, const char *subject, json_t *letter)
+{
+    uint64_t token = (uint64_t)json_integer_value(json_object_get(letter, "to_token"));
+    pthread_mutex_lock(&member->lock);
+    mw_list_for_each (node, &member->groups) {
+        mw_group_state *group = mw_container_of(node, mw_group_state, node);
+        pthread_mutex_lock(&group->roster.lock);
+        if (group->roster.standing.token == token)
+            take_letter(group, subject, letter);
+        pthread_mutex_unlock(&group->roster.lock);
+    }
+    pthread_mutex_unlock(&member->lock);
+}
+
+/* ---- Life ----------------------------------------------------------------------------------- */
+
+static mw_status check_name(const char *name)
+{
+    if (!name || !*name)
+        return mw_fail(MW_ERR_INVALID, "a group needs a name");
+    if (strlen(name) > MW_MAX_GROUP_NAME_BYTES)
+        return mw_fail(MW_ERR_LIMIT, "a group's name has at most %d bytes",
+                       MW_MAX_GROUP_NAME_BYTES);
+    for (; *name; name++) {
+        if (*name < ' ' || *name > '~')
+            return mw_fail(MW_ERR_INVALID, "a group's name must be printable ASCII");
+    }
+    return MW_OK;
+}
+
+static mw_status read_options(const mw_group_options *options, mw_group_options *ours)
+{
+    mw_status status = MW_SIZED_READ(mw_group_options, timeout_ms, ours, options);
+    if (status == MW_OK)
+        status = check_name(ours->name);
+    if (status != MW_OK)
+        return status;
+    if (ours->flags & ~(MW_GROUP_JOINS_LATER | MW_GROUP_KEEPS_FAILED))
+        return mw_fail(MW_ERR_UNSUPPORTED, "the flags have a bit that this version lacks");
+    if (ours->capacity == 0)
+        ours->capacity = ours->ranks;
+    if (ours->ranks < 1 || ours->capacity < ours->ranks)
+        return mw_fail(MW_ERR_INVALID, "ranks is %d; it must be from 1 to the capacity, %d",
+                       ours->ranks, ours->capacity);
+    if (ours->capacity > MW_MAX_RANKS)
+        return mw_fail(MW_ERR_LIMIT, "a group has at most %d slots", MW_MAX_RANKS);
+    int bound = ours->flags & MW_GROUP_JOINS_LATER ? ours->capacity : ours->ranks;
+    if (ours->rank < 0 || ours->rank >= bound)
+        return mw_fail(MW_ERR_INVALID, "the rank is %d; it must be from 0 to %d", ours->rank,
+                       bound - 1);
+    return MW_OK;
+}
+
+/* Each part is set up whatever became of the others, so that all can be destroyed. */
+static mw_status set_up(mw_group_state *group, const mw_group_options *options)
+{
+    mw_copy_text(group->name, sizeof group->name, options->name);
+    mw_list_init(&group->node);
+    mw_status statuses[3];
+    statuses[0] = mw_roster_init(group, options);
+    statuses[1] = mw_driver_init(group, !(options->flags & MW_GROUP_JOINS_LATER));
+    statuses[2] = mw_lookout_init(group);
+    for (size_t i = 0; i < MW_COUNT_OF(statuses); i++) {
+        if (statuses[i] != MW_OK)
+            return statuses[i];
+    }
+    return enlist(group);
+}
+
+static void close_group(mw_group_state *group)
+{
+    mw_latch_raise(&group->closing);
+    mw_bell_ring(&group->roster.changed);
+    mw_roster_drop_mask(&group->roster);
+    mw_driver_close(group);
+    if (mw_list_linked(&group->node))
+        mw_group_resign(group);
+    pthread_mutex_lock(&group->member->lock);
+    mw_list_remove(&group->node);
+    pthread_mutex_unlock(&group->member->lock);
+}
+
+mw_status mw_group_create(mw_member member, const mw_group_options *options, mw_group *group)
+{
+    mw_group_options ours;
+    mw_member_state *owner = mw_member_enter(member);
+    if (!owner)
+        return MW_ERR_HANDLE;
+    void *slot = NULL;
+    mw_status status = read_options(options, &ours);
+    if (status == MW_OK)
+        status =
+            group ? mw_handle_create(&groups, &slot) : mw_fail(MW_ERR_INVALID, "group is NULL");
+    if (status != MW_OK)
+        return mw_member_leave(owner, status);
+    mw_group_state *state = slot;
+    *state = (mw_group_state){
+        .member = owner, .rank = ours.rank, .ranks = ours.ranks, .capacity = ours.capacity};
+    status = set_up(state, &ours);
+    if (status == MW_OK && !(ours.flags & MW_GROUP_JOINS_LATER))
+        status = mw_group_found(state, &ours);
+    if (status == MW_OK)
+        status = publish(state, group);
+    if (status == MW_OK)
+        return mw_group_leave(state, MW_OK);
+    char cause[MW_GROUP_ERROR_SIZE];
+    mw_copy_text(cause, sizeof cause, mw_last_error());
+    close_group(state);
+    mw_group_leave(state, MW_OK);
+    return mw_fail(status, "rank %d cannot create group %s: %s", ours.rank, ours.name, cause);
+}
+
+mw_status mw_group_destroy(mw_group group)
+{
+    mw_group_state *state = mw_group_enter(group);
+    if (!state)
+        return MW_ERR_HANDLE;
+    if (!mw_handle_revoke(state))
+        return mw_group_leave(state, mw_fail(MW_ERR_HANDLE, "the group is being destroyed"));
+    close_group(state);
+    return mw_group_leave(state, MW_OK);
+}
+
+void mw_groups_destroy(mw_member_state *member)
+{
+    mw_latch_raise(&member->leaving);
+    for (mw_group group = 0; (group = mw_group_after(member, group));)
+        mw_group_destroy(group);
+}
+
+/* ---- Looking -------------------------------------------------------------------------------- */
+
+mw_status mw_group_query(mw_group group, mw_group_info *info)
+{
+    mw_group_state *state = mw_group_enter(group);
+    if (!state)
+        return MW_ERR_HANDLE;
+    mw_standing standing = mw_roster_read(state);
+    mw_group_info ours = {.rank = state->rank,
+                          .capacity = state->capacity,
+                          .extent = standing.is_solo ? state->ranks : state->capacity,
+                          .is_active = standing.is_active,
+                          .epoch = standing.view->epoch};
+    while (!standing.is_solo && ours.extent > 0 &&
+           !mw_seat_is_in_mask(&standing.view->seats[ours.extent - 1]))
+        ours.extent--;
+    mw_view_release(standing.view);
+    return mw_group_leave(state, MW_SIZED_WRITE(mw_group_info, epoch, info, &ours));
+}
+
+mw_status mw_group_slots(mw_group group, mw_slot_state *states, size_t count)
+{
+    mw_group_state *state = mw_group_enter(group);
+    if (!state)
+        return MW_ERR_HANDLE;
+    if (!states || count != (size_t)state->capacity)
+        return mw_group_leave(
+            state, mw_fail(MW_ERR_INVALID, "states must have room for %d slots", state->capacity));
+    mw_standing standing = mw_roster_read(state);
+    for (size_t slot = 0; slot < count; slot++)
+        states[slot] = standing.view->seats[slot].state;
+    mw_view_release(standing.view);
+    return mw_group_leave(state, MW_OK);
+}

@@ -1,0 +1,239 @@
+/* Creating and destroying members. */
+#include "group/member.h"
+
+#include "base/address.h"
+#include "base/handles.h"
+#include "base/random.h"
+#include "base/settings.h"
+#include "base/sized.h"
+#include "group/group.h"
+#include "group/pulse.h"
+#include "group/watch.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define SHORTEST_TIMEOUT_MS 100
+#define LONGEST_TIMEOUT_MS 86400000
+#define WAIT_FOR_MAPPINGS MW_SECOND
+
+static mw_handle_pool members = MW_HANDLE_POOL("members", mw_member_state, MW_MAX_ENGINES);
+
+mw_member_state *mw_member_enter(mw_member handle)
+{
+    mw_member_state *member = mw_handle_acquire(&members, handle);
+    if (member && member->fork_depth == mw_fork_depth())
+        return member;
+    if (member)
+        mw_handle_release(member);
+    mw_set_error("the member handle is unknown, was destroyed, or is from before a fork");
+    return NULL;
+}
+
+mw_status mw_member_leave(mw_member_state *member, mw_status status)
+{
+    if (mw_handle_release(member))
+        mw_latch_raise(&member->unused);
+    return status;
+}
+
+static mw_status locate(mw_engine engine, mw_whereabouts *where)
+{
+    mw_engine_info info = MW_ENGINE_INFO;
+    mw_status status = mw_engine_query(engine, &info);
+    mw_copy_text(where->name, sizeof where->name, info.name);
+    where->incarnation = info.incarnation;
+    return status;
+}
+
+/* The caller's settings, and after them what a private engine for letters needs. */
+static mw_status start_mail_engine(mw_member_state *member, const char *name,
+                                   const char *const *theirs)
+{
+    static const char *const ours[] = {
+        "metrics=", "mooncake_peers=off", "tcp_threads=1", "tcp_connections=1", "spin=0", NULL};
+    size_t count = 0;
+    while (theirs && theirs[count])
+        count++;
+    const char **settings = malloc(count * sizeof *settings + sizeof ours);
+    if (!settings)
+        return mw_fail_no_memory("settings");
+    for (size_t i = 0; i < count + MW_COUNT_OF(ours); i++)
+        settings[i] = i < count ? theirs[i] : ours[i - count];
+    mw_status status =
+        mw_engine_create(&MW_ENGINE_OPTIONS(.name = name, .protocol = "tcp", .settings = settings),
+                         &member->mail.engine);
+    free((void *)settings);
+    return status == MW_OK ? locate(member->mail.engine, &member->mail.own) : status;
+}
+
+static mw_status open_ledger(mw_member_state *member, const mw_member_options *options,
+                             const char *host)
+{
+    mw_ledger *ledger = &member->ledger;
+    const char *url = options->store;
+    bool is_embedded = url && strncmp(url, MW_LEDGER_SCHEME, strlen(MW_LEDGER_SCHEME)) == 0;
+    const char *listen_on = host;
+    mw_status status = MW_OK;
+    if (is_embedded) {
+        const char *keeper = url + strlen(MW_LEDGER_SCHEME);
+        status = mw_endpoint_parse(keeper, true, &(mw_endpoint){0});
+        if (options->serves_store)
+            listen_on = keeper;
+        else
+            mw_copy_text(ledger->keeper.name, sizeof ledger->keeper.name, keeper);
+    } else if (url && options->serves_store) {
+        status = mw_fail(MW_ERR_INVALID, "a member serves only a " MW_LEDGER_SCHEME " store");
+    } else if (url) {
+        status = mw_store_open(url, options->settings, &ledger->store);
+        if (status == MW_OK)
+            status = mw_store_open(url, options->settings, &ledger->lease_store);
+    }
+    return status == MW_OK ? start_mail_engine(member, listen_on, options->settings) : status;
+}
+
+static mw_status configure(mw_member_state *member, const mw_member_options *options)
+{
+    mw_settings settings;
+    mw_status status = mw_settings_load(&settings, options->settings);
+    if (status != MW_OK)
+        return status;
+    if (options->timeout_ms != 0 &&
+        (options->timeout_ms < SHORTEST_TIMEOUT_MS || options->timeout_ms > LONGEST_TIMEOUT_MS))
+        return mw_fail(MW_ERR_INVALID, "timeout_ms must be 0, or from %d to %d",
+                       SHORTEST_TIMEOUT_MS, LONGEST_TIMEOUT_MS);
+    member->timeout =
+        options->timeout_ms ? options->timeout_ms * MW_MILLISECOND : settings.group_timeout;
+    member->log_level = (mw_log_level)settings.log_level;
+    member->ledger.timeout_ms = settings.metadata_timeout / MW_MILLISECOND;
+    member->ledger.last_question = mw_random_id() >> 2; /* not a past life's at this address */
+    snprintf(member->prefix, sizeof member->prefix, "moonwire/%s%s", settings.cluster_id,
+             *settings.cluster_id ? "/" : "");
+    return MW_OK;
+}
+
+static mw_status start_threads(mw_member_state *member)
+{
+    static const struct {
+        const char *name;
+        void *(*run)(void *member);
+    } threads[MW_MEMBER_THREADS] = {{"mw-group-mail", mw_mail_read},
+                                    {"mw-group-lease", mw_pulse_keep},
+                                    {"mw-group-watch", mw_watch}};
+    for (unsigned i = 0; i < MW_MEMBER_THREADS; i++) {
+        mw_status status =
+            mw_thread_start(&member->threads[i], threads[i].name, threads[i].run, member);
+        if (status != MW_OK)
+            return status;
+        member->thread_count++;
+    }
+    return MW_OK;
+}
+
+static mw_status start(mw_member_state *member, const mw_member_options *options)
+{
+    mw_endpoint host = {"127.0.0.1"};
+    mw_status status = configure(member, options);
+    if (status == MW_OK && options->host)
+        status = mw_endpoint_parse(options->host, false, &host);
+    if (status == MW_OK && host.port != 0)
+        status = mw_fail(MW_ERR_INVALID, "the host \"%s\" must have no port", options->host);
+    if (status == MW_OK)
+        status = open_ledger(member, options, options->host);
+    member->engine = options->engine;
+    if (status == MW_OK && !member->engine) {
+        status = mw_engine_create(&MW_ENGINE_OPTIONS(.name = options->host,
+                                                     .protocol = options->protocol,
+                                                     .settings = options->settings),
+                                  &member->engine);
+        member->owns_engine = status == MW_OK;
+    }
+    if (status == MW_OK)
+        status = locate(member->engine, &member->data);
+    if (status == MW_OK && member->ledger.store)
+        status = mw_pulse_renew(member); /* which shows whether the store has lifetimes */
+    return status == MW_OK ? start_threads(member) : status;
+}
+
+/* Also takes a member that only partly started. Ending the engines ends what waits in them. */
+static void stop(mw_member_state *member)
+{
+    mw_latch_raise(&member->closing);
+    mw_member_alert(member);
+    if (member->mail.engine)
+        mw_engine_destroy(member->mail.engine);
+    for (unsigned i = 0; i < member->thread_count; i++)
+        pthread_join(member->threads[i], NULL);
+    mw_pulse_give_up(member);
+    if (member->owns_engine)
+        mw_engine_destroy(member->engine);
+    mw_workers_stop(&member->workers);
+    mw_pipes_sweep_for_good(member, mw_now() + WAIT_FOR_MAPPINGS);
+    mw_workers_destroy(&member->workers);
+    mw_mail_destroy(&member->mail);
+    mw_ledger_destroy(&member->ledger);
+    pthread_mutex_destroy(&member->lock);
+}
+
+mw_status mw_member_create(const mw_member_options *options, mw_member *member)
+{
+    mw_member_options ours = {0};
+    mw_status status =
+        options ? MW_SIZED_READ(mw_member_options, timeout_ms, &ours, options) : MW_OK;
+    if (status == MW_OK && !member)
+        status = mw_fail(MW_ERR_INVALID, "member is NULL");
+    void *slot = NULL;
+    if (status == MW_OK)
+        status = mw_handle_create(&members, &slot);
+    if (status != MW_OK)
+        return status;
+    mw_member_state *state = slot;
+    *state = (mw_member_state){.fork_depth = mw_fork_depth(),
+                               .renewed_at = -MW_NEVER / 2,
+                               .lock = PTHREAD_MUTEX_INITIALIZER};
+    mw_list_init(&state->groups);
+    mw_list_init(&state->retired_pipes);
+    mw_list_init(&state->graves);
+    mw_workers_init(&state->workers);
+    mw_mail_init(&state->mail);
+    mw_ledger_init(&state->ledger);
+    status = start(state, &ours);
+    if (status == MW_OK) {
+        *member = mw_handle_publish(state);
+        return mw_member_leave(state, MW_OK);
+    }
+    char cause[MW_GROUP_ERROR_SIZE];
+    mw_copy_text(cause, sizeof cause, mw_last_error());
+    stop(state);
+    mw_handle_release(state);
+    mw_handle_recycle(&members, state);
+    return mw_fail(status, "cannot create a group member: %s", cause);
+}
+
+mw_status mw_member_destroy(mw_member member)
+{
+    mw_member_state *state = mw_member_enter(member);
+    if (!state)
+        return MW_ERR_HANDLE;
+    if (!mw_handle_revoke(state))
+        return mw_member_leave(state, mw_fail(MW_ERR_HANDLE, "the member is being destroyed"));
+    mw_groups_destroy(state);
+    mw_member_leave(state, MW_OK);
+    mw_latch_wait(&state->unused, MW_NEVER);
+    stop(state);
+    mw_handle_recycle(&members, state);
+    return MW_OK;
+}
+
+mw_status mw_member_query(mw_member member, mw_member_info *info)
+{
+    mw_member_state *state = mw_member_enter(member);
+    if (!state)
+        return MW_ERR_HANDLE;
+    const mw_ledger *ledger = &state->ledger;
+    mw_member_info ours = {.engine = state->engine};
+    if (!ledger->store)
+        snprintf(ours.store, sizeof ours.store, MW_LEDGER_SCHEME "%s",
+                 *ledger->keeper.name ? ledger->keeper.name : state->mail.own.name);
+    return mw_member_leave(state, MW_SIZED_WRITE(mw_member_info, engine, info, &ours));
+}

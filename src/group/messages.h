@@ -1,0 +1,20 @@
+/* Sends and receives. They have pipes of their own and know no terms, so that a failure elsewhere
+ * in the group does not touch them. Everything here needs the group's lock. */
+#ifndef MW_GROUP_MESSAGES_H
+#define MW_GROUP_MESSAGES_H
+
+#include "group/roster.h"
+#include "group/work.h"
+
+void mw_messages_add(mw_group_state *group, mw_work_state *work);
+
+/* Does a bounded amount. True if anything came of it. */
+bool mw_messages_advance(mw_group_state *group);
+
+/* The error message says why. */
+void mw_messages_cancel(mw_group_state *group, mw_work_state *work);
+
+/* Ends the calls with ranks that the next standing lacks, before it becomes the latest. */
+void mw_messages_part_with(mw_group_state *group, const mw_standing *next);
+
+#endif

@@ -1,0 +1,245 @@
+/* A pipe's messages and receipts. */
+#include "group/pipe.h"
+
+#include "base/checksum.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "headings are sent as they lie");
+
+/* The bytes of a write land in any order. A short payload travels with its heading and a checksum;
+ * for a long one, waiting until it has landed costs less. */
+#define CHECKSUMMED_BYTES (17 * MW_KIB)
+
+/* Keeps what is in a mapped inbox within the caches, and the reader close behind the writer. */
+#define MAPPED_PIECE_BYTES (64 * MW_KIB)
+
+#define RETRY_PAUSE (50 * MW_MILLISECOND)
+
+static size_t slot_offset(uint64_t number, uint64_t slot_bytes)
+{
+    return sizeof(mw_receipt) + number % MW_PIPE_SLOTS * (sizeof(mw_heading) + slot_bytes);
+}
+
+/* Never 0. It differs for each pair of ranks. */
+static uint64_t check_of(const mw_pipe *pipe, const void *data, size_t bytes)
+{
+    return mw_checksum(data, bytes, pipe->ours.from_token ^ pipe->ours.to_token) | 1;
+}
+
+static _Atomic uint64_t *word_at(char *address)
+{
+    return (_Atomic uint64_t *)(void *)address;
+}
+
+/* ---- Writes from the mirror ----------------------------------------------------------------- */
+
+static void note_failure(mw_pipe *pipe, mw_flight *flight)
+{
+    flight->retry_at = mw_now() + RETRY_PAUSE;
+    pipe->is_failing = true;
+    mw_copy_text(pipe->cause, sizeof pipe->cause, mw_last_error());
+}
+
+static void launch(mw_pipe *pipe, mw_flight *flight)
+{
+    mw_entry entry = {pipe->outbox + flight->offset, pipe->theirs.address + flight->offset,
+                      flight->bytes};
+    mw_request request = MW_REQUEST(.peer = pipe->peer, .op = MW_WRITE, .entries = &entry,
+                                    .entry_count = 1, .incarnation = pipe->data.incarnation);
+    if (mw_submit(pipe->member->engine, &request, &flight->transfer) != MW_OK)
+        note_failure(pipe, flight);
+    mw_pipe_mark_busy(pipe);
+}
+
+static bool retry(mw_pipe *pipe, mw_flight *flight)
+{
+    if (flight->number != 0 && flight->number <= mw_pipe_read_receipt(pipe)->consumed) {
+        flight->leg = MW_FLIGHT_IDLE; /* only the news of its success was lost */
+        pipe->is_failing = false;
+        return true;
+    }
+    if (mw_now() >= flight->retry_at)
+        launch(pipe, flight);
+    return false;
+}
+
+static bool follow(mw_pipe *pipe, mw_flight *flight)
+{
+    if (flight->leg == MW_FLIGHT_IDLE)
+        return false;
+    if (!flight->transfer)
+        return retry(pipe, flight);
+    mw_status status = mw_transfer_test(pipe->member->engine, flight->transfer);
+    if (status == MW_PENDING)
+        return false;
+    pipe->is_failing = false;
+    if (status != MW_OK)
+        note_failure(pipe, flight);
+    mw_transfer_release(pipe->member->engine, flight->transfer);
+    flight->transfer = 0;
+    if (status == MW_OK && flight->leg == MW_FLIGHT_PAYLOAD) {
+        flight->leg = MW_FLIGHT_LAST;
+        flight->offset -= sizeof(mw_heading);
+        flight->bytes = sizeof(mw_heading);
+        launch(pipe, flight);
+    } else if (status == MW_OK) {
+        flight->leg = MW_FLIGHT_IDLE;
+    }
+    return true;
+}
+
+static bool is_on_first_try(const mw_flight *flight)
+{
+    return flight->leg != MW_FLIGHT_IDLE && flight->retry_at == 0;
+}
+
+/* ---- Receipts ------------------------------------------------------------------------------- */
+
+/* One at a time, so that an old one cannot overtake a new one. */
+static void send_receipt(mw_pipe *pipe)
+{
+    if (!pipe->is_ready || pipe->receipt_flight.leg != MW_FLIGHT_IDLE) {
+        mw_pipe_mark_busy(pipe);
+        return;
+    }
+    pipe->owes_receipt = false;
+    pipe->reported = pipe->own.consumed;
+    memcpy(pipe->outbox, &pipe->own, offsetof(mw_receipt, check));
+    atomic_store(word_at(pipe->outbox + offsetof(mw_receipt, check)),
+                 check_of(pipe, &pipe->own, offsetof(mw_receipt, check)));
+    if (pipe->lease) {
+        mw_lease_signal(pipe->member->engine, pipe->lease);
+        return;
+    }
+    pipe->receipt_flight = (mw_flight){MW_FLIGHT_LAST, .bytes = sizeof(mw_receipt)};
+    launch(pipe, &pipe->receipt_flight);
+}
+
+void mw_pipe_acknowledge(mw_pipe *pipe)
+{
+    pipe->owes_receipt = true;
+    send_receipt(pipe);
+}
+
+const mw_receipt *mw_pipe_read_receipt(mw_pipe *pipe)
+{
+    char *inbox = atomic_load(&pipe->inbox);
+    if (inbox && atomic_load(word_at(inbox + offsetof(mw_receipt, check))) != pipe->heard.check) {
+        mw_receipt receipt;
+        memcpy(&receipt, inbox, sizeof receipt);
+        if (receipt.check == check_of(pipe, &receipt, offsetof(mw_receipt, check)))
+            pipe->heard = receipt;
+    }
+    return &pipe->heard;
+}
+
+void mw_pipe_enter_term(mw_pipe *pipe, uint64_t term, uint64_t first_call, mw_status reason)
+{
+    pipe->own.term = term;
+    pipe->own.sent_before_term = pipe->sent;
+    pipe->own.first_call = first_call;
+    pipe->own.reason = reason;
+    mw_pipe_acknowledge(pipe);
+}
+
+void mw_pipe_refuse(mw_pipe *pipe, uint64_t number, mw_status reason)
+{
+    pipe->own.consumed = pipe->own.refused = number;
+    pipe->own.reason = reason;
+    mw_pipe_acknowledge(pipe);
+}
+
+/* ---- Messages ------------------------------------------------------------------------------- */
+
+char *mw_pipe_claim(mw_pipe *pipe, size_t *room)
+{
+    uint64_t number = pipe->sent + 1;
+    if (!pipe->is_ready || pipe->flights[number % MW_PIPE_SLOTS].leg != MW_FLIGHT_IDLE)
+        return NULL;
+    if (number > pipe->heard.consumed + MW_PIPE_SLOTS &&
+        number > mw_pipe_read_receipt(pipe)->consumed + MW_PIPE_SLOTS)
+        return NULL;
+    uint64_t slot_bytes = pipe->theirs.slot_bytes;
+    *room = pipe->lease ? MW_MIN(slot_bytes, MAPPED_PIECE_BYTES) : slot_bytes;
+    return pipe->outbox + slot_offset(number, slot_bytes) + sizeof(mw_heading);
+}
+
+void mw_pipe_post(mw_pipe *pipe, mw_heading heading)
+{
+    heading.number = ++pipe->sent;
+    heading.term = pipe->own.term;
+    size_t offset = slot_offset(heading.number, pipe->theirs.slot_bytes);
+    char *slot = pipe->outbox + offset;
+    bool is_one_write = !pipe->lease && heading.bytes <= CHECKSUMMED_BYTES;
+    heading.payload_check = is_one_write ? check_of(pipe, slot + sizeof heading, heading.bytes) : 0;
+    heading.check = check_of(pipe, &heading, offsetof(mw_heading, check));
+    memcpy(slot + sizeof heading.number, (char *)&heading + sizeof heading.number,
+           sizeof heading - sizeof heading.number);
+    atomic_store(word_at(slot), heading.number);
+    if (pipe->lease) {
+        mw_lease_signal(pipe->member->engine, pipe->lease);
+        return;
+    }
+    mw_flight *flight = &pipe->flights[heading.number % MW_PIPE_SLOTS];
+    if (is_one_write)
+        *flight =
+            (mw_flight){MW_FLIGHT_LAST, heading.number, offset, sizeof heading + heading.bytes};
+    else
+        *flight =
+            (mw_flight){MW_FLIGHT_PAYLOAD, heading.number, offset + sizeof heading, heading.bytes};
+    launch(pipe, flight);
+}
+
+const char *mw_pipe_peek(mw_pipe *pipe, mw_heading *heading)
+{
+    char *inbox = atomic_load(&pipe->inbox);
+    uint64_t number = pipe->own.consumed + 1;
+    char *slot = inbox ? inbox + slot_offset(number, pipe->ours.slot_bytes) : NULL;
+    if (!slot || atomic_load(word_at(slot)) != number)
+        return NULL;
+    memcpy(heading, slot, sizeof *heading);
+    const char *payload = slot + sizeof *heading;
+    bool is_whole = heading->check == check_of(pipe, heading, offsetof(mw_heading, check)) &&
+                    heading->bytes <= pipe->ours.slot_bytes &&
+                    (heading->payload_check == 0 ||
+                     heading->payload_check == check_of(pipe, payload, heading->bytes));
+    return is_whole ? payload : NULL;
+}
+
+void mw_pipe_consume(mw_pipe *pipe)
+{
+    if (++pipe->own.consumed - pipe->reported >= MW_PIPE_SLOTS / 2)
+        mw_pipe_acknowledge(pipe);
+}
+
+bool mw_pipe_has_delivered(const mw_pipe *pipe)
+{
+    for (size_t i = 0; i < MW_PIPE_SLOTS; i++) {
+        if (is_on_first_try(&pipe->flights[i]))
+            return false;
+    }
+    return true;
+}
+
+bool mw_pipe_has_acknowledged(const mw_pipe *pipe)
+{
+    return pipe->is_failing || (!pipe->owes_receipt && !is_on_first_try(&pipe->receipt_flight));
+}
+
+bool mw_pipe_pump(mw_pipe *pipe)
+{
+    bool moved = !pipe->is_ready;
+    if (!pipe->is_ready && !mw_pipe_set_up(pipe))
+        return false;
+    bool is_idle = true;
+    for (size_t i = 1; i <= MW_PIPE_SLOTS; i++) {
+        mw_flight *flight = &pipe->flights[(pipe->sent + i) % MW_PIPE_SLOTS]; /* oldest first */
+        moved |= follow(pipe, flight);
+        is_idle &= flight->leg == MW_FLIGHT_IDLE;
+    }
+    moved |= follow(pipe, &pipe->receipt_flight);
+    if (pipe->owes_receipt)
+        send_receipt(pipe);
+    if (is_idle && pipe->receipt_flight.leg == MW_FLIGHT_IDLE)
+        mw_list_remove(&pipe->node);
+    return moved;
+}

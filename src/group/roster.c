@@ -1,0 +1,309 @@
+#include "group/roster.h"
+
+#include "base/error.h"
+#include "base/random.h"
+#include "group/group.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define LONGEST_BACKOFF (20 * MW_MILLISECOND)
+
+const char *mw_roster_key(const mw_group_state *group, const char *leaf, char key[MW_MAX_KEY_BYTES])
+{
+    snprintf(key, MW_MAX_KEY_BYTES, "groups/%s/%s", group->name, leaf);
+    return key;
+}
+
+mw_standing mw_roster_read(mw_group_state *group)
+{
+    pthread_mutex_lock(&group->roster.lock);
+    mw_standing standing = group->roster.standing;
+    mw_view_retain(standing.view);
+    pthread_mutex_unlock(&group->roster.lock);
+    return standing;
+}
+
+mw_seat mw_roster_own_seat(mw_group_state *group, mw_slot_state state)
+{
+    pthread_mutex_lock(&group->roster.lock);
+    uint64_t token = group->roster.standing.token;
+    pthread_mutex_unlock(&group->roster.lock);
+    return (mw_seat){state, token, .mail = group->member->mail.own, .data = group->member->data};
+}
+
+/* An unspent token stays, because a claim that seemed to fail may yet reach the store. */
+void mw_roster_freshen_token(mw_group_state *group, uint64_t last_holder)
+{
+    mw_roster *roster = &group->roster;
+    pthread_mutex_lock(&roster->lock);
+    if (!roster->standing.is_active &&
+        (roster->token_is_spent || roster->standing.token == last_holder)) {
+        roster->standing.token = mw_random_id();
+        roster->token_is_spent = false;
+    }
+    pthread_mutex_unlock(&roster->lock);
+}
+
+void mw_roster_doubt(mw_group_state *group)
+{
+    if (!atomic_exchange(&group->roster.is_stale, true))
+        mw_member_alert(group->member);
+}
+
+/* ---- The mask, under the adoption lock ------------------------------------------------------- */
+
+static mw_status write_mask(mw_roster *roster, const mw_view *view)
+{
+    if (!roster->mask)
+        return MW_OK;
+    for (int slot = 0; slot < view->capacity; slot++) {
+        int32_t word = mw_seat_is_in_mask(&view->seats[slot]);
+        roster->mask_is_current &= roster->mask_image[slot] == word;
+        roster->mask_image[slot] = word;
+    }
+    if (roster->mask_is_current)
+        return MW_OK;
+    mw_status status = MW_OK;
+    if (roster->mask_stage)
+        status = mw_stage_write(roster->mask_stage, roster->mask, roster->mask_image,
+                                (size_t)view->capacity * sizeof *roster->mask);
+    for (int slot = 0; !roster->mask_stage && slot < view->capacity; slot++)
+        atomic_store((_Atomic int32_t *)&roster->mask[slot], roster->mask_image[slot]);
+    roster->mask_is_current = status == MW_OK;
+    return status;
+}
+
+static mw_status take_mask(mw_roster *roster, const mw_group_options *options, size_t words)
+{
+    mw_site site;
+    mw_status status =
+        mw_site_of(options->mask, words * sizeof *roster->mask, options->mask_location, &site);
+    if (status == MW_OK)
+        status = mw_stage_open(site, &roster->mask_stage);
+    if (status == MW_OK && !(roster->mask_image = calloc(words, sizeof *roster->mask)))
+        status = mw_fail_no_memory("a group's mask");
+    if (status == MW_OK)
+        roster->mask = options->mask;
+    return status;
+}
+
+void mw_roster_drop_mask(mw_roster *roster)
+{
+    pthread_mutex_lock(&roster->adoption_lock);
+    roster->mask = NULL;
+    mw_stage_close(roster->mask_stage);
+    roster->mask_stage = NULL;
+    pthread_mutex_unlock(&roster->adoption_lock);
+}
+
+/* ---- Life ----------------------------------------------------------------------------------- */
+
+mw_status mw_roster_init(mw_group_state *group, const mw_group_options *options)
+{
+    mw_roster *roster = &group->roster;
+    pthread_mutex_init(&roster->adoption_lock, NULL);
+    pthread_mutex_init(&roster->lock, NULL);
+    mw_view *alone = mw_view_create(group->capacity);
+    roster->standing = (mw_standing){alone, mw_random_id(), .is_solo = true};
+    if (!alone)
+        return mw_fail_no_memory("a group's view");
+    alone->seats[group->rank] = mw_roster_own_seat(group, MW_SLOT_ACTIVE);
+    mw_status status = options->mask ? take_mask(roster, options, (size_t)group->capacity) : MW_OK;
+    return status == MW_OK ? write_mask(roster, alone) : status;
+}
+
+void mw_roster_destroy(mw_roster *roster)
+{
+    mw_roster_drop_mask(roster);
+    free(roster->mask_image);
+    mw_view_release(roster->standing.view);
+    pthread_mutex_destroy(&roster->lock);
+    pthread_mutex_destroy(&roster->adoption_lock);
+}
+
+/* ---- Adopting ------------------------------------------------------------------------------- */
+
+static void log_changes(mw_group_state *group, const mw_view *old, const mw_view *new)
+{
+    for (int slot = 0; slot < new->capacity; slot++) {
+        const mw_seat *seat = &new->seats[slot];
+        if ((old->seats[slot].state == MW_SLOT_ACTIVE) != (seat->state == MW_SLOT_ACTIVE))
+            mw_member_log(group->member, MW_LOG_INFO, "group %s: rank %d at %s is %s", group->name,
+                          slot, seat->mail.name, seat->state == MW_SLOT_ACTIVE ? "in" : "out");
+    }
+}
+
+static void publish(mw_group_state *group, mw_view *view)
+{
+    mw_roster *roster = &group->roster;
+    pthread_mutex_lock(&roster->lock);
+    mw_standing old = roster->standing;
+    bool is_active = mw_view_seats(view, group->rank, old.token);
+    roster->standing = (mw_standing){mw_view_retain(view), old.token, is_active};
+    roster->token_is_spent |= is_active;
+    atomic_fetch_add(&roster->news, 1);
+    pthread_mutex_unlock(&roster->lock);
+    if (!old.is_solo)
+        log_changes(group, old.view, view);
+    mw_view_release(old.view);
+    mw_bell_ring(&roster->changed);
+    mw_engine_wake(group->member->engine);
+    mw_member_alert(group->member);
+}
+
+/* The mask comes first, so that it is current by the time that a call reports a loss. */
+void mw_roster_adopt(mw_group_state *group, mw_view *view)
+{
+    mw_roster *roster = &group->roster;
+    pthread_mutex_lock(&roster->adoption_lock);
+    pthread_mutex_lock(&roster->lock);
+    mw_standing standing = roster->standing;
+    bool is_newer =
+        view->identity == roster->identity ? view->revision > roster->revision : standing.is_solo;
+    if (is_newer) {
+        roster->identity = view->identity;
+        roster->revision = view->revision;
+    }
+    pthread_mutex_unlock(&roster->lock);
+    bool takes_effect =
+        is_newer && (!standing.is_solo || mw_view_seats(view, group->rank, standing.token));
+    if (write_mask(roster, takes_effect ? view : standing.view) != MW_OK)
+        mw_member_log(group->member, MW_LOG_ERROR, "group %s: the mask is out of date: %s",
+                      group->name, mw_last_error());
+    if (takes_effect)
+        publish(group, view);
+    pthread_mutex_unlock(&roster->adoption_lock);
+}
+
+/* ---- The store ------------------------------------------------------------------------------ */
+
+static mw_status fail_as_lost(const mw_group_state *group)
+{
+    return mw_fail(MW_ERR_METADATA,
+                   "the store has lost the view of group %s; its ranks must found a new one",
+                   group->name);
+}
+
+/* A view that went back in time could take another course than the one that ranks remember. */
+static mw_status fetch(mw_group_state *group, char **text, mw_view **view)
+{
+    mw_roster *roster = &group->roster;
+    if (atomic_load(&roster->is_lost))
+        return fail_as_lost(group);
+    pthread_mutex_lock(&roster->lock);
+    bool has_joined = !roster->standing.is_solo;
+    uint64_t identity = roster->identity;
+    uint64_t revision = roster->revision;
+    pthread_mutex_unlock(&roster->lock);
+
+    char key[MW_MAX_KEY_BYTES];
+    mw_status status = mw_ledger_get(group->member, mw_roster_key(group, "view", key), text);
+    if (status == MW_OK)
+        status = mw_view_decode(*text, view);
+    bool is_other =
+        status == MW_OK && ((*view)->identity != identity || (*view)->revision < revision);
+    if (has_joined && (status == MW_ERR_NOT_FOUND || is_other)) {
+        atomic_store(&roster->is_lost, true);
+        return fail_as_lost(group);
+    }
+    if (status == MW_OK && (*view)->capacity != group->capacity)
+        return mw_fail(MW_ERR_MISMATCH, "group %s has %d slots, and this rank expects %d",
+                       group->name, (*view)->capacity, group->capacity);
+    if (status == MW_OK)
+        mw_roster_adopt(group, *view);
+    return status;
+}
+
+mw_status mw_roster_refresh(mw_group_state *group)
+{
+    char *text = NULL;
+    mw_view *view = NULL;
+    mw_status status = fetch(group, &text, &view);
+    free(text);
+    mw_view_release(view);
+    return status;
+}
+
+static void tell(mw_group_state *group, const mw_seat *seat, const mw_view *view)
+{
+    mw_member_state *member = group->member;
+    /* A rank on its way out would only be held up by new connections. */
+    if (seat->has_left || seat->mail.incarnation == member->mail.own.incarnation ||
+        (mw_latch_raised(&group->closing) && !mw_mail_knows(member, seat->mail.name)))
+        return;
+    mw_mail_post(member, seat->mail.name, MW_SUBJECT_VIEW,
+                 json_pack("{sI sI}", "to_token", (json_int_t)seat->token, "revision",
+                           (json_int_t)view->revision));
+}
+
+void mw_roster_announce(mw_group_state *group, const mw_view *view)
+{
+    for (int slot = 0; slot < view->capacity; slot++) {
+        if (mw_seat_is_occupied(&view->seats[slot]))
+            tell(group, &view->seats[slot], view);
+    }
+}
+
+static void tell_the_dropped(mw_group_state *group, const mw_view *old, const mw_view *new)
+{
+    for (int slot = 0; slot < old->capacity; slot++) {
+        const mw_seat *seat = &old->seats[slot];
+        if (mw_seat_is_occupied(seat) && !mw_seat_is_occupied(&new->seats[slot]) &&
+            !mw_mail_ended_at(group->member, &seat->mail))
+            tell(group, seat, new);
+    }
+}
+
+static bool is_deserted(const mw_view *view)
+{
+    for (int slot = 0; slot < view->capacity; slot++) {
+        if (view->seats[slot].state == MW_SLOT_ACTIVE && !view->seats[slot].has_left)
+            return false;
+    }
+    return true;
+}
+
+static mw_status replace(mw_group_state *group, const char *old_text, const mw_view *old,
+                         mw_view *new)
+{
+    char key[MW_MAX_KEY_BYTES];
+    char *text = NULL;
+    new->revision++;
+    if (!is_deserted(new) && !(text = mw_view_encode(new)))
+        return mw_fail_no_memory("a group's view");
+    mw_status status =
+        mw_ledger_swap(group->member, mw_roster_key(group, "view", key), old_text, text);
+    free(text);
+    if (status != MW_OK)
+        return status;
+    mw_roster_adopt(group, new);
+    mw_roster_announce(group, new);
+    tell_the_dropped(group, old, new);
+    return MW_OK;
+}
+
+mw_status mw_roster_amend(mw_group_state *group, mw_amendment amend, void *context)
+{
+    for (int64_t backoff = MW_MILLISECOND / 4;; backoff = MW_MIN(2 * backoff, LONGEST_BACKOFF)) {
+        char *text = NULL;
+        mw_view *old = NULL;
+        mw_view *new = NULL;
+        bool was_outrun = false;
+        mw_status status = fetch(group, &text, &old);
+        if (status == MW_OK)
+            status = (new = mw_view_copy(old)) ? amend(group, new, context)
+                                               : mw_fail_no_memory("a group's view");
+        if (status == MW_OK) {
+            status = replace(group, text, old, new);
+            was_outrun = status == MW_ERR_CONFLICT;
+        }
+        free(text);
+        mw_view_release(old);
+        mw_view_release(new);
+        if (!was_outrun)
+            return status == MW_PENDING ? MW_OK : status;
+        mw_latch_wait(&group->member->closing,
+                      mw_now() + (int64_t)(mw_random_id() % (uint64_t)backoff));
+    }
+}

@@ -1,0 +1,141 @@
+/* Making calls, and waiting for them. */
+#include "group/work.h"
+
+#include "base/error.h"
+#include "base/handles.h"
+#include "group/group.h"
+#include "group/pulse.h"
+
+static mw_handle_pool works = MW_HANDLE_POOL("works", mw_work_state, MW_MAX_WORKS);
+
+static mw_work_state *enter(mw_work handle)
+{
+    mw_work_state *work = mw_handle_acquire(&works, handle);
+    if (work && work->fork_depth == mw_fork_depth())
+        return work;
+    if (work)
+        mw_handle_release(work);
+    mw_set_error("the work handle is unknown, was released, or is from before a fork");
+    return NULL;
+}
+
+static mw_status leave(mw_work_state *work, mw_status status)
+{
+    if (mw_handle_release(work)) {
+        mw_task_destroy(&work->task);
+        mw_handle_recycle(&works, work);
+    }
+    return status;
+}
+
+static mw_status result_of(const mw_work_state *work)
+{
+    if (!mw_latch_raised(&work->ended))
+        return MW_PENDING;
+    return work->status == MW_OK ? MW_OK : mw_fail(work->status, "%s", work->cause);
+}
+
+/* The other rank may have been activated a moment ago, and have told the program before us. */
+static void look_for_peer(mw_group_state *group, int slot)
+{
+    mw_standing standing = mw_roster_read(group);
+    if (standing.is_active && standing.view->seats[slot].state != MW_SLOT_ACTIVE &&
+        mw_pulse_is_fresh(group->member))
+        mw_roster_refresh(group);
+    mw_view_release(standing.view);
+}
+
+static mw_status begin(mw_group_state *group, const mw_call *call, int64_t deadline,
+                       mw_work_state **begun)
+{
+    void *slot = NULL;
+    mw_status status = mw_handle_create(&works, &slot);
+    if (status != MW_OK)
+        return status;
+    mw_work_state *work = slot;
+    memset(work, 0, offsetof(mw_work_state, cause));
+    work->group = group->handle;
+    work->fork_depth = group->member->fork_depth;
+    status = mw_task_read(&work->task, call, group->rank, group->capacity);
+    if (status == MW_OK && !mw_task_is_collective(&work->task))
+        look_for_peer(group, work->task.peer);
+    if (status == MW_OK)
+        status = mw_driver_start(group, work, deadline);
+    if (status != MW_OK)
+        return leave(work, status);
+    *begun = work;
+    return MW_OK;
+}
+
+/* Gives a handle if the call has not ended in time, or if `keeps_result`. */
+static mw_status start(mw_group handle, const mw_call *call, int64_t timeout_ms, bool keeps_result,
+                       mw_work *pending)
+{
+    if (!pending)
+        return mw_fail(MW_ERR_INVALID, "work is NULL");
+    mw_group_state *group = mw_group_enter(handle);
+    if (!group)
+        return MW_ERR_HANDLE;
+    mw_work_state *work = NULL;
+    mw_status status =
+        mw_group_leave(group, begin(group, call, mw_deadline_after(timeout_ms), &work));
+    if (!work)
+        return status;
+    if (!keeps_result)
+        status = result_of(work);
+    *pending = keeps_result || status == MW_PENDING ? mw_handle_publish(work) : 0;
+    return leave(work, status);
+}
+
+mw_status mw_group_run(mw_group group, const mw_call *call)
+{
+    return start(group, call, MW_FOREVER, false, &(mw_work){0});
+}
+
+mw_status mw_group_submit(mw_group group, const mw_call *call, mw_work *work)
+{
+    return start(group, call, 0, true, work);
+}
+
+mw_status mw_group_start(mw_group group, const mw_call *call, int64_t timeout_ms, mw_work *work)
+{
+    return start(group, call, timeout_ms, false, work);
+}
+
+/* NULL if the work has ended, or is about to because its group is being destroyed. */
+static mw_group_state *enter_group_of(const mw_work_state *work)
+{
+    return mw_latch_raised(&work->ended) ? NULL : mw_group_enter(work->group);
+}
+
+mw_status mw_work_wait(mw_work work, int64_t timeout_ms)
+{
+    mw_work_state *state = enter(work);
+    if (!state)
+        return MW_ERR_HANDLE;
+    int64_t deadline = mw_deadline_after(timeout_ms);
+    mw_group_state *group = enter_group_of(state);
+    if (group) {
+        mw_driver_wait(group, state, deadline);
+        mw_group_leave(group, MW_OK);
+    } else {
+        mw_latch_wait(&state->ended, deadline);
+    }
+    return leave(state, result_of(state));
+}
+
+mw_status mw_work_release(mw_work work)
+{
+    mw_work_state *state = enter(work);
+    if (!state)
+        return MW_ERR_HANDLE;
+    if (!mw_handle_revoke(state))
+        return leave(state, mw_fail(MW_ERR_HANDLE, "the work is being released"));
+    mw_group_state *group = enter_group_of(state);
+    if (group) {
+        mw_driver_cancel(group, state);
+        mw_group_leave(group, MW_OK);
+    }
+    mw_latch_wait(&state->ended, MW_NEVER);
+    return leave(state, MW_OK);
+}
