@@ -160,6 +160,8 @@ endif()
 set(CANN_INCLUDE "" CACHE STRING "The folders with CANN's own headers, with colons")
 moonwire_test(real-cann ${CMAKE_CURRENT_SOURCE_DIR}/cann/check "${CANN_INCLUDE}")
 
+include(group/tests.cmake)
+
 test_program(exhaustion moonwire_core moonwire_builtins)
 target_link_options(test_exhaustion PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 moonwire_test(exhaustion test_exhaustion)

@@ -25,6 +25,36 @@ PAIR_TEST(new_work_reaches_a_restarted_peer_through_the_old_handle)
     assert_int_not_equal(incarnation_of(p), first);
 }
 
+static bool has_hung_up(const pair *p)
+{
+    mw_peer_info info = MW_PEER_INFO;
+    assert_ok(mw_peer_query(p->engine, p->peer, &info));
+    return info.hung_up;
+}
+
+PAIR_TEST(a_peer_that_ended_has_hung_up_until_it_is_reached_again)
+{
+    pair *p = PAIR(0);
+    warm_up(p);
+    assert_false(has_hung_up(p));
+    target_kill(&p->target);
+    assert_eventually(has_hung_up(p));
+    assert_status(mw_peer_probe(p->engine, p->peer, PATIENCE_MS), MW_ERR_UNREACHABLE);
+    assert_true(has_hung_up(p));
+    target_restart(&p->target);
+    assert_ok(mw_peer_probe(p->engine, p->peer, PATIENCE_MS));
+    assert_false(has_hung_up(p));
+}
+
+PAIR_TEST(a_peer_that_is_only_silent_has_not_hung_up)
+{
+    pair *p =
+        PAIR(.relayed = true, .settings = SETTINGS("stall_timeout=500ms", "connect_timeout=2s"));
+    relay_stall(p->relay, RELAY_BOTH);
+    assert_status(mw_notify(p->engine, p->peer, "x", 1), MW_ERR_STALLED);
+    assert_false(has_hung_up(p));
+}
+
 PAIR_TEST(a_request_can_insist_on_the_incarnation_whose_addresses_it_has)
 {
     pair *p = PAIR(0);

@@ -77,10 +77,10 @@ class Etcd(Server):
     errors = subprocess.DEVNULL
 
     def command(self):
-        self.url = f"etcd://127.0.0.1:{self.port}"
+        self.url = f"etcd://{self.host}:{self.port}"
         self.environment.pop("LD_PRELOAD", None)
         self.environment["ETCD_UNSAFE_NO_FSYNC"] = "true"  # Or a busy disk delays its answers.
-        clients, peers = f"http://127.0.0.1:{self.port}", f"http://127.0.0.1:{free_port()}"
+        clients, peers = f"http://{self.host}:{self.port}", f"http://127.0.0.1:{free_port()}"
         return [
             "etcd",
             *(f"--{kind}-client-urls={clients}" for kind in ("listen", "advertise")),
@@ -92,7 +92,7 @@ class Etcd(Server):
         ]
 
     def is_ready(self):
-        return super().is_ready() and http(f"http://127.0.0.1:{self.port}/health")[0] == 200
+        return super().is_ready() and http(f"http://{self.host}:{self.port}/health")[0] == 200
 
 
 class Http(Server):
@@ -153,7 +153,9 @@ def main(kind, *command):
         plain_server(int(command[0])).serve_forever()
     if kind.endswith("-with-secret"):
         os.environ["MOONWIRE_SECRET"] = "for the tests"
-    server = KINDS[kind.removesuffix("-with-secret")]()
+    server = KINDS[kind.removesuffix("-with-secret")](
+        host=os.environ.get("STORE_HOST", "127.0.0.1")
+    )
     try:
         status = subprocess.call([*command, kind, server.url])
     finally:

@@ -1,6 +1,8 @@
 /* Allocating, copying and registering device memory, with no peer. */
 #include "devices/rig/scene.h"
 
+#include <moonwire/device.h>
+
 static const char *location_of(int device)
 {
     static char location[32];
@@ -72,6 +74,25 @@ DEVICE_TEST(a_wrong_location_or_length_is_refused)
     assert_status(register_at(device, UINT64_C(1) << 40, NULL), MW_ERR_INVALID);
     assert_error_mentions("ends outside");
     assert_ok(register_at(device, KIB, location_of(0)));
+}
+
+DEVICE_TEST(a_range_is_traced_to_its_device)
+{
+    assert_ok(start_side(NEAR, ""));
+    const void *on_device = new_buffer_with(NEAR, 0, KIB, 0)->start;
+    const void *on_host = new_buffer_with(NEAR, HOST, KIB, 0)->start;
+    const mw_device_ops *device = NULL;
+    int index = -1;
+    assert_ok(mw_device_of(on_device, KIB, NULL, &device, &index));
+    assert_string_equal(device->name, vendor_name);
+    assert_int_equal(index, 0);
+    assert_ok(mw_device_of(on_host, KIB, NULL, &device, &index));
+    assert_string_equal(device->name, "cpu");
+    assert_ok(mw_device_of(on_device, KIB, location_of(0), &device, &index));
+    assert_status(mw_device_of(on_host, KIB, location_of(0), &device, &index), MW_ERR_INVALID);
+    assert_status(mw_device_of(on_host, 0, NULL, &device, &index), MW_ERR_INVALID);
+    assert_status(mw_device_of(on_host, UINT64_MAX, NULL, &device, &index), MW_ERR_INVALID);
+    assert_status(mw_device_of(on_host, KIB, NULL, NULL, &index), MW_ERR_INVALID);
 }
 
 DEVICE_TEST(a_word_on_a_device_cannot_be_waited_for)

@@ -1,0 +1,214 @@
+#include "group/rig/rank.h"
+
+#include "group/rig/stage.h"
+
+rank_state me;
+attempt *held;
+
+attempt *prepare_mine(trial wanted)
+{
+    return prepare(wanted, me.rank, me.capacity);
+}
+
+mw_status judge(attempt *made, mw_status status)
+{
+    rank_set hinted = hinted_by(made);
+    if (hinted & ~me.doomed)
+        fail_attempt(made, "the hint names a healthy rank");
+    if (status == MW_ERR_RANK_FAILED && !hinted)
+        fail_attempt(made, "a rank failed, and the hint does not say which");
+    for_each_rank(rank, hinted) me.hints[rank]++;
+    me.active &= ~hinted;
+    me.failed_calls += status == MW_ERR_RANK_FAILED;
+    if (status == MW_OK)
+        assert_right(made, me.active);
+    else if (status == MW_ERR_MISMATCH)
+        assert_untouched(made);
+    else
+        assert_only_output_touched(made);
+    discard(made);
+    return status;
+}
+
+mw_status try(trial wanted)
+{
+    attempt *made = prepare_mine(wanted);
+    return judge(made, mw_group_run(me.group, &made->call));
+}
+
+static void expect(trial wanted, mw_status expected)
+{
+    attempt *made = prepare_mine(wanted);
+    mw_status status = mw_group_run(me.group, &made->call);
+    if (status != expected)
+        fail_attempt(made, status == MW_OK ? "it succeeded" : mw_last_error());
+    judge(made, status);
+}
+
+void succeed(trial wanted)
+{
+    expect(wanted, MW_OK);
+}
+
+attempt *submit(trial wanted)
+{
+    attempt *made = prepare_mine(wanted);
+    assert_ok(mw_group_submit(me.group, &made->call, &made->work));
+    return made;
+}
+
+mw_status conclude(attempt *made)
+{
+    mw_work work = made->work;
+    mw_status status = judge(made, mw_work_wait(work, MW_FOREVER));
+    assert_status(mw_work_wait(work, 0), status);
+    assert_ok(mw_work_release(work));
+    return status;
+}
+
+trial random_trial(uint64_t seed, rank_set roots, size_t bytes)
+{
+    trial made = {.seed = seed};
+    made.kind = MW_BARRIER + next_random(&seed) % MW_ALL_TO_ALL;
+    made.type = MW_UINT8 + next_random(&seed) % MW_FLOAT64;
+    made.reduction = MW_SUM + next_random(&seed) % MW_AVERAGE;
+    made.layout = next_random(&seed) % LAYOUTS;
+    made.count = (bytes + width_of(made.type) - 1) / width_of(made.type);
+    do
+        made.peer = (int)(next_random(&seed) % MOST_RANKS);
+    while (!has_rank(roots, made.peer));
+    return made;
+}
+
+trial message(mw_call_kind kind, int peer, uint64_t seed, size_t bytes)
+{
+    return (trial){kind, MW_UINT8, MW_SUM, .peer = peer, .count = bytes, .seed = seed};
+}
+
+trial roll_call(size_t bytes)
+{
+    return (trial){MW_ALL_REDUCE, MW_INT32, MW_SUM, .count = bytes / 4, .seed = bytes};
+}
+
+void make_call(const cue *told)
+{
+    expect(told->trial, told->status);
+}
+
+void start_alone(const cue *told)
+{
+    held = prepare_mine(told->trial);
+    assert_status(mw_group_start(me.group, &held->call, 20, &held->work), MW_PENDING);
+    assert_status(mw_work_wait(held->work, 1), MW_PENDING);
+}
+
+void conclude_held(const cue *told)
+{
+    assert_status(conclude(held), told->status);
+}
+
+void outlive(const cue *told)
+{
+    me.doomed |= told->ranks;
+    mw_status status = try(told->trial);
+    if (status != MW_OK)
+        assert_status(status, MW_ERR_RANK_FAILED);
+    assert_false(me.active & told->ranks);
+}
+
+void destroy_group(const cue *told)
+{
+    assert_ok(mw_group_destroy(me.group));
+}
+
+mw_group_info my_info(void)
+{
+    mw_group_info info = MW_GROUP_INFO;
+    assert_ok(mw_group_query(me.group, &info));
+    return info;
+}
+
+static void check_reports(rank_set active)
+{
+    mw_group_info info = my_info();
+    mw_slot_state states[MOST_RANKS];
+    assert_ok(mw_group_slots(me.group, states, me.capacity));
+    assert_int_equal(info.rank, me.rank);
+    assert_int_equal(info.capacity, me.capacity);
+    assert_true(info.is_active);
+    rank_set masked = 0;
+    for (int rank = 0; rank < me.capacity; rank++) {
+        assert_int_equal(states[rank] == MW_SLOT_ACTIVE, has_rank(active, rank));
+        masked |= (rank_set)(states[rank] == MW_SLOT_ACTIVE || states[rank] == MW_SLOT_FAILED)
+                  << rank;
+    }
+    assert_true(masked >> (info.extent - 1) == 1);
+    assert_eventually(mask_on(me.board) == masked);
+}
+
+void work_among(const cue *told)
+{
+    static const size_t sizes[] = {100, 300 * KIB};
+    me.active = told->ranks;
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        for (mw_call_kind kind = MW_BARRIER; kind <= MW_ALL_TO_ALL; kind++) {
+            trial wanted =
+                random_trial((uint64_t)told->ranks * 20 + i * 10 + kind, me.active, sizes[i]);
+            wanted.kind = kind;
+            succeed(wanted);
+        }
+    }
+    succeed(roll_call(64));
+    check_reports(me.active);
+}
+
+void doom(const cue *told)
+{
+    me.doomed = told->ranks;
+}
+
+void count_hints(const cue *told)
+{
+    for_each_rank(rank, told->ranks)
+    {
+        assert_int_equal(me.hints[rank], told->number);
+        me.hints[rank] = 0;
+    }
+    assert_in_range(me.failed_calls, 0, 1);
+    me.failed_calls = 0;
+}
+
+void join(const cue *told)
+{
+    assert_status(mw_group_join(me.group, MW_FOREVER), told->status);
+}
+
+static void change(const cue *told, mw_status (*how)(mw_group, const int *, size_t))
+{
+    int ranks[MOST_RANKS];
+    size_t count = 0;
+    for_each_rank(rank, told->ranks) ranks[count++] = rank;
+    assert_status(how(me.group, ranks, count), told->status);
+}
+
+void activate(const cue *told)
+{
+    change(told, mw_group_activate);
+}
+
+void deactivate(const cue *told)
+{
+    change(told, mw_group_deactivate);
+}
+
+static mw_slot_state state_of(int rank)
+{
+    mw_slot_state states[MOST_RANKS];
+    assert_ok(mw_group_slots(me.group, states, me.capacity));
+    return states[rank];
+}
+
+void await_state(const cue *told)
+{
+    for_each_rank(rank, told->ranks) assert_eventually(state_of(rank) == told->number);
+}

@@ -1,0 +1,104 @@
+/* Ranks that say nothing for longer than the timeout, with and without being at fault. */
+#include "group/rig/stage.h"
+
+GROUP_TEST(a_stopped_rank_is_evicted_and_may_join_again_when_it_wakes)
+{
+    rank_set all = FOUND(.ranks = 3, .timeout_ms = SHORT_TIMEOUT_MS);
+    PERFORM(all, work_among, .ranks = all);
+    /* It has a call under way, whose late writes must reach nobody. */
+    PERFORM(ONE(2), start_alone, .trial = roll_call(3 * MIB));
+    stop_process(2, SIGSTOP);
+    PERFORM(FIRST(2), outlive, .trial = roll_call(3 * MIB), .ranks = ONE(2));
+    await_masks(FIRST(2), FIRST(2));
+    BEGIN(FIRST(2), work_among, .ranks = FIRST(2));
+    resume_process(2);
+    await(FIRST(2));
+    PERFORM(ONE(2), conclude_held, .status = MW_ERR_INACTIVE);
+    PERFORM(ONE(2), make_call, .trial = roll_call(64), .status = MW_ERR_INACTIVE);
+    await_masks(all, FIRST(2));
+    admit(2, 2, 1);
+    PERFORM(all, work_among, .ranks = all);
+}
+
+GROUP_TEST(a_stopped_rank_that_wakes_after_its_replacement_disturbs_nobody)
+{
+    rank_set all = FOUND(.ranks = 2, .timeout_ms = SHORT_TIMEOUT_MS);
+    PERFORM(all, work_among, .ranks = all);
+    stop_process(1, SIGSTOP);
+    await_masks(ONE(0), ONE(0));
+    bring_in(NEWCOMER, 1);
+    admit(NEWCOMER, 1, 0);
+    BEGIN(ONE(1), make_call, .trial = roll_call(64), .status = MW_ERR_INACTIVE);
+    BEGIN(ONE(0) | ONE(NEWCOMER), work_among, .ranks = all);
+    resume_process(1);
+    await(all | ONE(NEWCOMER));
+    PERFORM(ONE(1), deactivate, .ranks = ONE(0), .status = MW_ERR_INACTIVE);
+    dismiss(ONE(1));
+    PERFORM(ONE(0) | ONE(NEWCOMER), work_among, .ranks = all);
+}
+
+/* Rank 0 waits in the call, rank 1 computes, and the others sleep. */
+static void come_late(const cue *told)
+{
+    const int64_t delay_ms = 3 * SHORT_TIMEOUT_MS / 2;
+    double processor_before = processor_seconds();
+    for (int64_t until = now_ms() + delay_ms; me.rank > 0 && now_ms() < until;) {
+        if (me.rank > 1)
+            sleep_ms(100);
+    }
+    succeed(roll_call(64));
+    if (me.rank != 1)
+        assert_true(processor_seconds() - processor_before < (double)delay_ms / 4000);
+}
+
+GROUP_TEST(busy_and_idle_ranks_are_waited_for_and_waiting_does_not_spin)
+{
+    rank_set all = FOUND(.ranks = 4, .timeout_ms = SHORT_TIMEOUT_MS);
+    PERFORM(all, come_late, 0);
+    PERFORM(all, work_among, .ranks = all);
+}
+
+GROUP_TEST(nobody_is_evicted_when_the_store_is_silent_and_comes_back)
+{
+    rank_set all = FOUND(.ranks = 3, .timeout_ms = SHORT_TIMEOUT_MS, .has_keeper = true);
+    PERFORM(all, work_among, .ranks = all);
+    stop_process(KEEPER, SIGSTOP);
+    sleep_ms(SHORT_TIMEOUT_MS);
+    PERFORM(all, work_among, .ranks = all);
+    resume_process(KEEPER);
+    sleep_ms(SHORT_TIMEOUT_MS);
+    PERFORM(all, work_among, .ranks = all);
+}
+
+static void call_without_store(const cue *told)
+{
+    me.doomed = ONE(0);
+    for (int turn = 0; turn < told->number; turn++) {
+        mw_status status = try(roll_call(MIB));
+        if (status != MW_ERR_UNREACHABLE)
+            assert_status(status, MW_ERR_METADATA);
+    }
+}
+
+GROUP_TEST(the_death_of_the_rank_that_keeps_the_store_gives_errors)
+{
+    rank_set all = FOUND(.ranks = 3, .timeout_ms = SHORT_TIMEOUT_MS);
+    rank_set rest = all & ~ONE(0);
+    PERFORM(all, work_among, .ranks = all);
+    BEGIN(rest, call_without_store, .number = 2);
+    kill_process(0, SIGKILL);
+    await(rest);
+    PERFORM(rest, deactivate, .ranks = ONE(0), .status = MW_ERR_METADATA);
+    await_masks(rest, all);
+}
+
+GROUP_TEST(the_silence_of_the_rank_that_keeps_the_store_gives_errors)
+{
+    rank_set all = FOUND(.ranks = 3, .timeout_ms = SHORT_TIMEOUT_MS);
+    rank_set rest = all & ~ONE(0);
+    PERFORM(all, work_among, .ranks = all);
+    stop_process(0, SIGSTOP);
+    PERFORM(rest, call_without_store, .number = 1);
+    await_masks(rest, all);
+    resume_process(0);
+}
