@@ -204,7 +204,8 @@ typedef struct mw_call {
     /* Where all the buffers are, such as "cpu" or "cuda:0". NULL finds out, which takes longer. */
     const char *location;
     /* For device memory: the call starts once the work now in this stream has been done, and NULL
-     * means the default stream. When the call has ended its output is in place for every stream. */
+     * means the default stream. When the call has ended its output is in place for every stream.
+     * A group's first call on a device pins memory, which may wait for all of the device's work. */
     const mw_stream *stream;
     /* If not NULL, a byte for each of `capacity` slots, written when the call ends: 1 for a rank
      * whose failure this rank learns of by this call. With MW_OK the output is right, and leaves

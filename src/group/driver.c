@@ -245,14 +245,22 @@ static bool wait_as_caller(mw_group_state *group, const mw_work_state *work, int
 
 /* ---- For callers ---------------------------------------------------------------------------- */
 
-static mw_status find_stage(mw_driver *driver, mw_site site, mw_stage **stage)
+static mw_stage *find_stage(mw_driver *driver, mw_site site)
 {
     mw_list_for_each (node, &driver->stages) {
-        *stage = mw_container_of(node, mw_stage, node);
-        if (mw_sites_equal((*stage)->site, site))
-            return MW_OK;
+        mw_stage *stage = mw_container_of(node, mw_stage, node);
+        if (mw_sites_equal(stage->site, site))
+            return stage;
     }
+    return NULL;
+}
+
+/* Lets go of the lock meanwhile, since pinning memory may wait for all of a device's work. */
+static mw_status add_stage(mw_driver *driver, mw_site site, mw_stage **stage)
+{
+    pthread_mutex_unlock(&driver->lock);
     mw_status status = mw_stage_open(site, stage);
+    pthread_mutex_lock(&driver->lock);
     if (status == MW_OK)
         mw_list_append(&driver->stages, &(*stage)->node);
     return status;
@@ -260,12 +268,15 @@ static mw_status find_stage(mw_driver *driver, mw_site site, mw_stage **stage)
 
 static mw_status prepare(mw_group_state *group, mw_work_state *work)
 {
-    if (mw_latch_raised(&group->closing))
-        return mw_fail(MW_ERR_HANDLE, "the group is being destroyed");
-    if (!work->task.site.device)
-        return MW_OK;
-    mw_status status = find_stage(&group->driver, work->task.site, &work->stage);
-    return status == MW_OK ? mw_stage_mark(work->stage, work->task.stream, &work->mark) : status;
+    mw_site site = work->task.site;
+    mw_status status = MW_OK;
+    if (site.device && !(work->stage = find_stage(&group->driver, site)))
+        status = add_stage(&group->driver, site, &work->stage);
+    if (status == MW_OK && mw_latch_raised(&group->closing))
+        status = mw_fail(MW_ERR_HANDLE, "the group is being destroyed");
+    if (status == MW_OK && site.device)
+        status = mw_stage_mark(work->stage, work->task.stream, &work->mark);
+    return status;
 }
 
 mw_status mw_driver_start(mw_group_state *group, mw_work_state *work, int64_t deadline)
@@ -343,6 +354,18 @@ mw_status mw_driver_init(mw_group_state *group, bool is_founder)
     return mw_term_init(group, is_founder);
 }
 
+/* Outside the lock, for the same reason that they are opened there. */
+static void close_stages(mw_driver *driver)
+{
+    mw_list stages;
+    mw_list_init(&stages);
+    pthread_mutex_lock(&driver->lock);
+    mw_list_splice(&stages, &driver->stages);
+    pthread_mutex_unlock(&driver->lock);
+    mw_list_for_each (node, &stages)
+        mw_stage_close(mw_container_of(node, mw_stage, node));
+}
+
 void mw_driver_close(mw_group_state *group)
 {
     mw_driver *driver = &group->driver;
@@ -352,18 +375,18 @@ void mw_driver_close(mw_group_state *group)
         for (int lane = 0; lane < MW_LANES; lane++)
             mw_link_retire_pipe(&driver->links[slot], (mw_lane)lane);
     }
-    mw_list_for_each (node, &driver->stages)
-        mw_stage_close(mw_container_of(node, mw_stage, node));
     bool has_thread = driver->has_thread;
     pthread_cond_signal(&driver->wanted);
     pthread_mutex_unlock(&driver->lock);
     mw_engine_wake(group->member->engine);
     if (has_thread)
         pthread_join(driver->thread, NULL);
+    close_stages(driver);
 }
 
 void mw_driver_destroy(mw_driver *driver)
 {
+    close_stages(driver); /* of a call that came too late */
     mw_collectives_destroy(&driver->collectives);
     mw_term_destroy(&driver->term);
     mw_view_release(driver->latest.view);

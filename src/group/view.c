@@ -150,7 +150,7 @@ mw_status mw_seat_decode(json_t *record, int capacity, mw_seat *seat)
     if (json_unpack(record, "{sI sI sb sb so so so}", "state", &state, "token", &token, "left",
                     &has_left, "dismissed", &dismissed, "mail", &mail, "data", &data, "accusers",
                     &accusers) != 0 ||
-        state < MW_SLOT_VACANT || state > MW_SLOT_FAILED || token == 0)
+        state < MW_SLOT_VACANT || state > MW_SLOT_FAILED || token == 0 || !json_is_array(accusers))
         return malformed();
     *seat = (mw_seat){.state = (mw_slot_state)state,
                       .token = (uint64_t)token,
@@ -159,7 +159,8 @@ mw_status mw_seat_decode(json_t *record, int capacity, mw_seat *seat)
     if (!decode_whereabouts(mail, &seat->mail) || !decode_whereabouts(data, &seat->data))
         return malformed();
     for (size_t i = 0; i < json_array_size(accusers); i++) {
-        json_int_t slot = json_integer_value(json_array_get(accusers, i));
+        json_t *accuser = json_array_get(accusers, i);
+        json_int_t slot = json_is_integer(accuser) ? json_integer_value(accuser) : -1;
         if (slot < 0 || slot >= capacity)
             return malformed();
         mw_seat_accuse(seat, (int)slot, true);

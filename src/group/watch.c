@@ -67,7 +67,7 @@ typedef struct look {
     mw_file *file;
     int64_t stuck_for;
     const char *grounds; /* for evicting it, other than reports */
-    bool accuses;
+    bool accuses, has_evicted;
 } look;
 
 /* ---- Grounds -------------------------------------------------------------------------------- */
@@ -128,8 +128,9 @@ static bool is_outvoted(const mw_view *view, const mw_seat *seat)
 /* A rank that is out itself has no say. */
 static mw_status act(mw_group_state *group, mw_view *view, void *context)
 {
-    const look *self = context;
+    look *self = context;
     mw_seat *seat = &view->seats[self->slot];
+    self->has_evicted = false;
     if (!mw_view_seats(view, group->rank, self->standing->token) || !mw_seat_is_occupied(seat) ||
         seat->token != self->seat->token)
         return MW_PENDING;
@@ -137,11 +138,8 @@ static mw_status act(mw_group_state *group, mw_view *view, void *context)
     mw_seat_accuse(seat, group->rank, self->accuses);
     if (!self->grounds && !is_outvoted(view, seat))
         return is_news ? MW_OK : MW_PENDING;
-    mw_member_log(group->member, seat->has_left ? MW_LOG_DEBUG : MW_LOG_WARNING,
-                  "group %s: rank %d evicts rank %d at %s, because %s", group->name, group->rank,
-                  self->slot, seat->mail.name,
-                  self->grounds ? self->grounds : "most ranks cannot reach it");
     mw_view_evict(view, self->slot);
+    self->has_evicted = true;
     return MW_OK;
 }
 
@@ -160,8 +158,12 @@ static void look_at(look *self, int distance, int64_t elapsed)
     }
     bool has_news = self->grounds || is_outvoted(self->standing->view, self->seat) ||
                     self->accuses != mw_seat_is_accused_by(self->seat, group->rank);
-    if (has_news && has_store(group))
-        mw_roster_amend(group, act, self);
+    if (has_news && has_store(group) && mw_roster_amend(group, act, self) == MW_OK &&
+        self->has_evicted)
+        mw_member_log(group->member, self->seat->has_left ? MW_LOG_DEBUG : MW_LOG_WARNING,
+                      "group %s: rank %d has evicted rank %d at %s, because %s", group->name,
+                      group->rank, self->slot, self->seat->mail.name,
+                      self->grounds ? self->grounds : "most ranks cannot reach it");
 }
 
 static mw_file *file_on(mw_group_state *group, int slot, uint64_t token)

@@ -147,16 +147,17 @@ static void check_cancelled(const cue *told)
     discard(held);
 }
 
+/* Rank 0 speaks for rank 2 in the roll call, so it has given the others nothing yet. */
 GROUP_TEST(a_cancelled_collective_fails_on_the_others_and_the_next_is_right)
 {
     rank_set all = FOUND(.ranks = 3);
     for (size_t bytes = 32; bytes <= 2 * MIB; bytes *= 256) {
         PERFORM(FIRST(2), start_alone, .trial = roll_call(bytes));
-        PERFORM(ONE(1), cancel_held, 0);
+        PERFORM(ONE(0), cancel_held, 0);
         PERFORM(ONE(2), make_call, .trial = roll_call(bytes), .status = MW_ERR_CANCELLED);
-        PERFORM(ONE(0), conclude_held, .status = MW_ERR_CANCELLED);
+        PERFORM(ONE(1), conclude_held, .status = MW_ERR_CANCELLED);
         PERFORM(all, work_among, .ranks = all);
-        PERFORM(ONE(1), check_cancelled, 0);
+        PERFORM(ONE(0), check_cancelled, 0);
     }
 }
 

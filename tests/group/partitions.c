@@ -122,6 +122,8 @@ GROUP_TEST(neither_of_two_equal_halves_goes_on_alone)
 {
     rank_set all = found_apart(4);
     cut(FIRST(2), all & ~FIRST(2));
+    PERFORM(FIRST(2), doom, .ranks = all & ~FIRST(2));
+    PERFORM(all & ~FIRST(2), doom, .ranks = FIRST(2));
     PERFORM(all, make_call, .trial = roll_call(64), .status = MW_ERR_UNREACHABLE);
     await_masks(all, all);
     /* Someone who knows better decides. */
