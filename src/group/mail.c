@@ -174,11 +174,6 @@ void mw_mail_befriend(mw_member_state *member, const char *name)
     pthread_mutex_unlock(&member->mail.lock);
 }
 
-bool mw_mail_knows(mw_member_state *member, const char *name)
-{
-    return peer_if_open(&member->mail, name) != 0;
-}
-
 int64_t mw_mail_ended_at(mw_member_state *member, const mw_whereabouts *who)
 {
     pthread_mutex_lock(&member->mail.lock);
@@ -277,7 +272,7 @@ void mw_mail_post(mw_member_state *member, const char *to, const char *subject, 
     }
     *post = (envelope){.member = member, .subject = subject, .text = text};
     mw_copy_text(post->to, sizeof post->to, to);
-    if (mw_mail_knows(member, to))
+    if (peer_if_open(&member->mail, to))
         dispatch(post);
     else if (mw_workers_run(&member->workers, dispatch, post) != MW_OK)
         discard(post);

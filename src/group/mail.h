@@ -34,7 +34,6 @@ void mw_mail_post(mw_member_state *member, const char *to, const char *subject, 
 /* Both connect, so that the member's end will be noticed. The second only starts to. */
 mw_status mw_mail_connect(mw_member_state *member, const mw_whereabouts *who);
 void mw_mail_befriend(mw_member_state *member, const char *name);
-bool mw_mail_knows(mw_member_state *member, const char *name);
 
 /* When that member was found to have ended, or 0. An incarnation of 0 matches any. */
 int64_t mw_mail_ended_at(mw_member_state *member, const mw_whereabouts *who);

@@ -9,6 +9,8 @@
 
 #define LONGEST_BACKOFF (20 * MW_MILLISECOND)
 
+enum { TOLD_OF_LEAVING = 2 };
+
 const char *mw_roster_key(const mw_group_state *group, const char *leaf, char key[MW_MAX_KEY_BYTES])
 {
     snprintf(key, MW_MAX_KEY_BYTES, "groups/%s/%s", group->name, leaf);
@@ -228,20 +230,23 @@ mw_status mw_roster_refresh(mw_group_state *group)
 static void tell(mw_group_state *group, const mw_seat *seat, const mw_view *view)
 {
     mw_member_state *member = group->member;
-    /* A rank on its way out would only be held up by new connections. */
-    if (seat->has_left || seat->mail.incarnation == member->mail.own.incarnation ||
-        (mw_latch_raised(&group->closing) && !mw_mail_knows(member, seat->mail.name)))
-        return;
-    mw_mail_post(member, seat->mail.name, MW_SUBJECT_VIEW,
-                 json_pack("{sI sI}", "to_token", (json_int_t)seat->token, "revision",
-                           (json_int_t)view->revision));
+    if (seat->mail.incarnation != member->mail.own.incarnation)
+        mw_mail_post(member, seat->mail.name, MW_SUBJECT_VIEW,
+                     json_pack("{sI sI}", "to_token", (json_int_t)seat->token, "revision",
+                               (json_int_t)view->revision));
 }
 
-void mw_roster_announce(mw_group_state *group, const mw_view *view)
+/* A rank that leaves tells only its nearest watchers, or the end of a job would be quadratic. */
+static void announce(mw_group_state *group, const mw_view *view)
 {
-    for (int slot = 0; slot < view->capacity; slot++) {
-        if (mw_seat_is_occupied(&view->seats[slot]))
-            tell(group, &view->seats[slot], view);
+    bool is_leaving = view->seats[group->rank].has_left && mw_latch_raised(&group->closing);
+    int listeners = is_leaving ? TOLD_OF_LEAVING : view->capacity;
+    for (int step = 1; step < view->capacity && listeners > 0; step++) {
+        const mw_seat *seat = &view->seats[(group->rank + view->capacity - step) % view->capacity];
+        if (!mw_seat_is_occupied(seat) || seat->has_left)
+            continue;
+        tell(group, seat, view);
+        listeners -= seat->state == MW_SLOT_ACTIVE;
     }
 }
 
@@ -249,7 +254,8 @@ static void tell_the_dropped(mw_group_state *group, const mw_view *old, const mw
 {
     for (int slot = 0; slot < old->capacity; slot++) {
         const mw_seat *seat = &old->seats[slot];
-        if (mw_seat_is_occupied(seat) && !mw_seat_is_occupied(&new->seats[slot]) &&
+        if (mw_seat_is_occupied(seat) && !seat->has_left &&
+            !mw_seat_is_occupied(&new->seats[slot]) &&
             !mw_mail_ended_at(group->member, &seat->mail))
             tell(group, seat, new);
     }
@@ -278,7 +284,7 @@ static mw_status replace(mw_group_state *group, const char *old_text, const mw_v
     if (status != MW_OK)
         return status;
     mw_roster_adopt(group, new);
-    mw_roster_announce(group, new);
+    announce(group, new);
     tell_the_dropped(group, old, new);
     return MW_OK;
 }

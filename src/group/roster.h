@@ -54,7 +54,6 @@ mw_seat mw_roster_own_seat(mw_group_state *group, mw_slot_state state);
 void mw_roster_freshen_token(mw_group_state *group, uint64_t last_holder);
 
 void mw_roster_adopt(mw_group_state *group, mw_view *view);
-void mw_roster_announce(mw_group_state *group, const mw_view *view);
 
 /* Has the watcher read the view soon. */
 void mw_roster_doubt(mw_group_state *group);

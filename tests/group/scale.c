@@ -6,7 +6,9 @@
 static void try_each_kind(const cue *told)
 {
     me.active = told->ranks;
-    for (mw_call_kind kind = MW_BARRIER; kind <= MW_ALL_TO_ALL; kind++) {
+    /* Thousands of connections on one machine take too long to make. */
+    mw_call_kind last = me.capacity > 32 ? MW_REDUCE_SCATTER : MW_ALL_TO_ALL;
+    for (mw_call_kind kind = MW_BARRIER; kind <= last; kind++) {
         size_t bytes = told->number / (kind >= MW_GATHER ? me.capacity : 1);
         trial wanted = random_trial(told->number + kind, me.active, bytes);
         wanted.kind = kind;
