@@ -9,27 +9,29 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static void *map_aligned(int fd, size_t bytes, int protection)
+/* A fixed mapping that fails may leave a hole, which another thread can fill at once. So only the
+ * margins are given back, whatever happens. */
+static void *map_on_boundary(int fd, size_t bytes, int protection)
 {
-    if (bytes < MW_HUGE_PAGE)
-        return mmap(NULL, bytes, protection, MAP_SHARED, fd, 0);
-    size_t reserved = bytes + MW_HUGE_PAGE;
-    char *room =
-        mmap(NULL, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    char *room = mmap(NULL, bytes + MW_HUGE_PAGE, PROT_NONE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (room == MAP_FAILED)
         return MAP_FAILED;
     size_t before = -(uintptr_t)room % MW_HUGE_PAGE;
-    void *address = mmap(room + before, bytes, protection, MAP_SHARED | MAP_FIXED, fd, 0);
-    int error = errno;
-    if (address == MAP_FAILED) {
-        munmap(room, reserved);
-    } else {
-        if (before > 0)
-            munmap(room, before);
-        munmap(room + before + bytes, MW_HUGE_PAGE - before);
-    }
-    errno = error;
-    return address;
+    if (before > 0)
+        munmap(room, before);
+    munmap(room + before + bytes, MW_HUGE_PAGE - before);
+    return mmap(room + before, bytes, protection, MAP_SHARED | MAP_FIXED, fd, 0);
+}
+
+/* Reserved huge pages come aligned, or more often not at all, and so never need a fixed mapping. */
+static void *map_aligned(int fd, size_t bytes, int protection)
+{
+    void *address = mmap(NULL, bytes, protection, MAP_SHARED, fd, 0);
+    if (address == MAP_FAILED || bytes < MW_HUGE_PAGE || (uintptr_t)address % MW_HUGE_PAGE == 0)
+        return address;
+    munmap(address, bytes);
+    return map_on_boundary(fd, bytes, protection);
 }
 
 static size_t whole_pages(size_t bytes)

@@ -1,6 +1,8 @@
 /* Allocated memory, which the initiator copies by itself, and leases on it. */
 #include "support/pair.h"
 
+#include <pthread.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 
 static uint8_t *allocate_shared(const pair *p, size_t bytes, mw_access access)
@@ -41,6 +43,41 @@ PAIR_TEST(allocations_are_zeroed_aligned_and_guarded)
     assert_status(mw_allocate(p->engine, 1, "cpu:9999", &memory), MW_ERR_INVALID);
     assert_status(mw_allocate(p->engine, 1, "abacus:0", &memory), MW_ERR_UNSUPPORTED);
     assert_ok(mw_allocate(p->engine, 1, NULL, &memory)); /* left to the engine's end */
+}
+
+static size_t *neighbours[4000];
+static atomic_bool has_all_neighbours;
+
+/* It keeps them all, so that any hole that opens is the best place for the next. */
+static void *map_neighbours(void *argument)
+{
+    for (size_t i = 0; i < COUNT_OF(neighbours); i++) {
+        neighbours[i] = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        madvise(neighbours[i], MIB, MADV_NOHUGEPAGE);
+        *neighbours[i] = i;
+    }
+    atomic_store(&has_all_neighbours, true);
+    return NULL;
+}
+
+PAIR_TEST(allocating_leaves_the_mappings_of_other_threads_alone)
+{
+    pair *p = PAIR(0);
+    for (int round = 0; round < (UNDER_TSAN ? 1 : 10); round++) {
+        pthread_t thread;
+        atomic_store(&has_all_neighbours, false);
+        assert_int_equal(pthread_create(&thread, NULL, map_neighbours, NULL), 0);
+        while (!atomic_load(&has_all_neighbours)) {
+            void *memory = NULL;
+            assert_ok(mw_allocate(p->engine, 2 * MIB, NULL, &memory));
+            assert_ok(mw_deallocate(p->engine, memory));
+        }
+        pthread_join(thread, NULL);
+        for (size_t i = 0; i < COUNT_OF(neighbours); i++) {
+            assert_int_equal(*neighbours[i], i);
+            munmap(neighbours[i], MIB);
+        }
+    }
 }
 
 PAIR_TEST(mapped_transfers_need_no_help_from_the_target_but_notice_its_death)

@@ -78,32 +78,6 @@ void begin(rank_set processes, script *part, cue told)
     for_each_rank(process, processes) send(cast[process].channel, &next, sizeof next, MSG_NOSIGNAL);
 }
 
-void await(rank_set processes)
-{
-    while (busy & processes) {
-        struct pollfd channels[MOST_RANKS];
-        for (int i = 0; i < MOST_RANKS; i++)
-            channels[i] =
-                (struct pollfd){has_rank(busy & processes, i) ? cast[i].channel : -1, POLLIN};
-        if (poll(channels, MOST_RANKS, SCRIPT_PATIENCE_MS) == 0)
-            fail_msg("processes %#llx hang", (unsigned long long)(busy & processes));
-        for_each_rank(process, processes)
-        {
-            if (!channels[process].revents)
-                continue;
-            if (recv(cast[process].channel, &(char){0}, 1, 0) != 1)
-                fail_msg("process %d died in its script", process);
-            busy &= ~ONE(process);
-        }
-    }
-}
-
-void perform(rank_set processes, script *part, cue told)
-{
-    begin(processes, part, told);
-    await(processes);
-}
-
 static int await_change(int process, int options)
 {
     int status = 0;
@@ -119,6 +93,33 @@ static int await_change(int process, int options)
         busy &= ~ONE(process);
     }
     return status;
+}
+
+void await(rank_set processes)
+{
+    while (busy & processes) {
+        struct pollfd channels[MOST_RANKS];
+        for (int i = 0; i < MOST_RANKS; i++)
+            channels[i] =
+                (struct pollfd){has_rank(busy & processes, i) ? cast[i].channel : -1, POLLIN};
+        if (poll(channels, MOST_RANKS, SCRIPT_PATIENCE_MS) == 0)
+            fail_msg("processes %#llx hang", (unsigned long long)(busy & processes));
+        for_each_rank(process, processes)
+        {
+            if (!channels[process].revents)
+                continue;
+            if (recv(cast[process].channel, &(char){0}, 1, 0) != 1)
+                fail_msg("process %d died in its script, with wait status %#x", process,
+                         await_change(process, 0));
+            busy &= ~ONE(process);
+        }
+    }
+}
+
+void perform(rank_set processes, script *part, cue told)
+{
+    begin(processes, part, told);
+    await(processes);
 }
 
 void kill_process(int process, int signal)
