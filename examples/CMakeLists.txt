@@ -1,2 +1,4 @@
-add_executable(example_write write.c)
-target_link_libraries(example_write PRIVATE moonwire)
+foreach(example write group)
+  add_executable(example_${example} ${example}.c)
+  target_link_libraries(example_${example} PRIVATE moonwire)
+endforeach()

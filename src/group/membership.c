@@ -95,11 +95,19 @@ mw_status mw_group_refresh(mw_group group)
 
 /* ---- Joining -------------------------------------------------------------------------------- */
 
+/* One that died before anybody had connected to it would keep the slot until its lease lapsed. */
+static bool is_held_by_absentee(mw_group_state *group, const mw_seat *seat)
+{
+    return seat->state == MW_SLOT_WAITING &&
+           seat->token != mw_roster_own_seat(group, MW_SLOT_WAITING).token &&
+           mw_mail_connect(group->member, &seat->mail) != MW_OK;
+}
+
 static mw_status claim_seat(mw_group_state *group, mw_view *view, void *context)
 {
     (void)context;
     mw_seat *seat = &view->seats[group->rank];
-    if (seat->state != MW_SLOT_VACANT)
+    if (seat->state != MW_SLOT_VACANT && !is_held_by_absentee(group, seat))
         return MW_PENDING;
     mw_roster_freshen_token(group, seat->token);
     bool dismissed = seat->dismissed; /* some rank may have yet to learn how the last one went */

@@ -72,7 +72,8 @@ typedef struct look {
 
 /* ---- Grounds -------------------------------------------------------------------------------- */
 
-static const char *find_grounds(const look *self, bool reads_lease)
+/* An end counts whoever has seen it: a newcomer may die when only its sponsor has connected. */
+static const char *find_grounds(const look *self, bool is_follower, bool reads_lease)
 {
     mw_member_state *member = self->group->member;
     mw_file *file = self->file;
@@ -83,7 +84,8 @@ static const char *find_grounds(const look *self, bool reads_lease)
         return NULL;
     if (gone_at)
         return file->left_at ? "it has left" : "its process has ended";
-    mw_mail_befriend(member, self->seat->mail.name);
+    if (is_follower || reads_lease)
+        mw_mail_befriend(member, self->seat->mail.name);
     if (reads_lease && has_store(self->group) && is_due(member, &file->lease_read_at) &&
         mw_pulse_has_lapsed(member, self->seat))
         return "its lease has lapsed";
@@ -150,8 +152,7 @@ static void look_at(look *self, int distance, int64_t elapsed)
     bool is_active = self->seat->state == MW_SLOT_ACTIVE;
     bool reads_lease = distance == 1 || self->stuck_for > 0;
     bool is_follower = distance <= NEAR_FOLLOWERS || (distance & (distance - 1)) == 0;
-    if (reads_lease || (is_active && is_follower))
-        self->grounds = find_grounds(self, reads_lease);
+    self->grounds = find_grounds(self, is_active && is_follower, reads_lease);
     if (is_active && !self->seat->has_left) {
         measure_silence(self, elapsed);
         self->accuses = would_accuse(self);

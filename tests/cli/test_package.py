@@ -63,13 +63,15 @@ class Installed(unittest.TestCase):
                 source = f"#include <moonwire/{header.name}>\n"
                 output_of(*compiler, *strict, f"-I{self.prefix}/include", "-", input=source)
 
-    def test_the_example_builds_through_pkg_config(self):
+    def test_the_examples_build_through_pkg_config(self):
         folder = self.library.parent
         environment = os.environ | {"PKG_CONFIG_PATH": f"{folder}/pkgconfig"}
         flags = output_of("pkg-config", "--cflags", "--libs", "moonwire", env=environment).split()
-        program = self.scratch / "write"
-        output_of("cc", ROOT / "examples/write.c", *flags, f"-Wl,-rpath,{folder}", "-o", program)
-        self.assertEqual(output_of(program), "sent: hello\n")
+        outputs = {"write": "sent: hello\n", "group": "the sum was 3, and is now 1\n"}
+        for name, output in outputs.items():
+            source, program = ROOT / f"examples/{name}.c", self.scratch / name
+            output_of("cc", source, *flags, f"-Wl,-rpath,{folder}", "-o", program)
+            self.assertEqual(output_of(program), output)
 
     def test_a_program_for_mooncake_builds_as_cpp_with_only_its_own_flags(self):
         folder, program = self.library.parent, self.scratch / "nixl"

@@ -16,7 +16,7 @@ function(group_program name)
 endfunction()
 
 group_program(calls collectives disagreement ordering)
-group_program(members founding misuse growth deaths)
+group_program(members founding misuse growth deaths churn)
 group_program(silence silence)
 group_program(store external_store)
 group_program(partitions partitions)
