@@ -152,7 +152,7 @@ static void look_at(look *self, int distance, int64_t elapsed)
     bool is_active = self->seat->state == MW_SLOT_ACTIVE;
     bool reads_lease = distance == 1 || self->stuck_for > 0;
     bool is_follower = distance <= NEAR_FOLLOWERS || (distance & (distance - 1)) == 0;
-    self->grounds = find_grounds(self, is_active && is_follower, reads_lease);
+    self->grounds = find_grounds(self, is_follower, reads_lease);
     if (is_active && !self->seat->has_left) {
         measure_silence(self, elapsed);
         self->accuses = would_accuse(self);

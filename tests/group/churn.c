@@ -51,7 +51,7 @@ static void let_others_in(void)
     assert_ok(mw_group_slots(me.group, states, RANKS));
     for (int rank = 0; rank < RANKS; rank++) {
         if (states[rank] == MW_SLOT_WAITING)
-            mw_group_activate(me.group, &rank, 1); /* either of the two may be out by now */
+            mw_group_activate(me.group, &rank, 1); /* it may be dead by now */
     }
 }
 
@@ -78,7 +78,8 @@ static void keep_summing(const cue *told)
     for (uint32_t turn = 1; status != MW_OK || words[WOULD_STOP] < RANKS; turn++) {
         if (status == MW_ERR_INACTIVE)
             assert_ok(mw_group_join(me.group, MW_FOREVER));
-        if (next_random(&seed) % 4 == 0)
+        /* A newcomer that died at once, and its sponsor with it, would be left to its lease. */
+        if (me.rank < STEADY_RANKS && next_random(&seed) % 2 == 0)
             let_others_in();
         bool would_stop = is_calm();
         int leaver = STEADY_RANKS + (int)(next_random(&seed) % (RANKS - STEADY_RANKS));
