@@ -76,8 +76,7 @@ class Engine:
         mooncake_rules: bool = False,
     ) -> None:
         _log.start()
-        settings = {"log_level": "debug", **(settings or {})}  # The logger does the filtering.
-        assignments = tuple(f"{key}={_setting_text(value)}" for key, value in settings.items())
+        assignments = as_assignments(settings)
         try:
             handle, self.name, self.port, self.metrics_port, self.incarnation = _native.create(
                 name, metadata, protocol, assignments, mooncake_rules
@@ -208,6 +207,11 @@ class Engine:
 
     def __repr__(self) -> str:
         return f"<Engine {self.name}{', closed' if self.closed else ''}>"
+
+
+def as_assignments(settings: Mapping[str, str | int | float | bool] | None) -> tuple[str, ...]:
+    settings = {"log_level": "debug", **(settings or {})}  # The logger does the filtering.
+    return tuple(f"{key}={_setting_text(value)}" for key, value in settings.items())
 
 
 def _setting_text(value: str | int | float | bool) -> str:

@@ -85,7 +85,7 @@ def flush() -> None:
 
 
 def _heed_the_environment() -> None:
-    level = _native.log_level_in_environment()
+    level = _native.setting_in_environment("log_level")
     if level is None:
         return
     if logger.level == logging.NOTSET:

@@ -4,6 +4,9 @@ from collections.abc import Callable
 from typing import NewType, TypeAlias
 
 _Plan = NewType("_Plan", object)
+_Work = NewType("_Work", object)
+_Side: TypeAlias = int | bytes  # an address, or for each part a 64-bit address and count
+_Outcome: TypeAlias = tuple[int, str, bytes]  # status, message, hint
 _Row: TypeAlias = tuple[int, int, int, str | None]  # address, bytes, access, location
 _Stream: TypeAlias = tuple[int, str | None]  # handle, location
 _Counters: TypeAlias = tuple[str, str, bool, int, int, int, int, int, int, int, int, int]
@@ -21,7 +24,7 @@ def has_device(name: str, /) -> bool: ...
 def log_to(fd: int, /) -> None:
     """Sends log records to a non-blocking pipe, or with -1 the serious ones to standard error."""
 
-def log_level_in_environment() -> str | None: ...
+def setting_in_environment(name: str, /) -> str | None: ...
 def take_dropped_count() -> int: ...
 def create(
     name: str | None,
@@ -115,3 +118,79 @@ def statuses(engine: int, transfer: int, count: int, /) -> bytes:
 
 def ended_among(engine: int, transfers: bytes, timeout: float | None, /) -> list[int]:
     """Waits for any of some 64-bit handles. Gives the positions of the ended and the unknown."""
+
+def record(url: str, settings: tuple[str, ...], key: str, value: bytes = ..., /) -> bytes | None:
+    """Writes the value to a store, or without one reads the key, which may be absent."""
+
+def create_member(
+    host: str,
+    store: str | None,
+    engine: int,
+    protocol: str | None,
+    settings: tuple[str, ...],
+    timeout: float,
+    /,
+) -> tuple[int, str]:
+    """Gives the handle, and the URL of the store that it keeps, if any."""
+
+def destroy_member(member: int, /) -> None: ...
+def create_group(
+    member: int,
+    name: str,
+    rank: int,
+    ranks: int,
+    capacity: int,
+    joins_later: bool,
+    keeps_failed: bool,
+    mask: int,
+    mask_location: str,
+    timeout: float,
+    /,
+) -> int: ...
+def destroy_group(group: int, /) -> None: ...
+def refresh_group(group: int, /) -> None: ...
+def query_group(group: int, /) -> tuple[int, int]:
+    """Gives the extent and the epoch."""
+
+def group_slots(group: int, /) -> list[int]: ...
+def set_active(group: int, ranks: bytes, active: bool, /) -> None:
+    """Takes a C int for each rank."""
+
+def join_group(group: int, timeout: float | None, /) -> bool: ...
+def run_call(
+    group: int,
+    capacity: int,
+    kind: int,
+    element_type: int,
+    reduction: int,
+    peer: int,
+    source: _Side,
+    destination: _Side,
+    count: int,
+    parts: int,
+    location: str,
+    stream: int,
+    /,
+) -> _Outcome | None:
+    """Gives None for a success with an empty hint. An interrupt cancels the call."""
+
+def submit_call(
+    group: int,
+    capacity: int,
+    kind: int,
+    element_type: int,
+    reduction: int,
+    peer: int,
+    source: _Side,
+    destination: _Side,
+    count: int,
+    parts: int,
+    location: str,
+    stream: int,
+    anchor: object,
+    /,
+) -> _Work:
+    """The result holds the anchor. Dropping it cancels the call."""
+
+def wait_call(work: _Work, timeout: float | None, /) -> _Outcome | None:
+    """Gives None while it runs."""

@@ -26,20 +26,13 @@ FUNCTION(has_device)
     return PyBool_FromLong(has);
 }
 
-/* The strings are the tuple's. Free the array with PyMem_Free(). */
-static const char **borrow_strings(PyObject *tuple)
+FUNCTION(setting_in_environment)
 {
-    Py_ssize_t count = PyTuple_Size(tuple);
-    const char **strings = PyMem_Calloc((size_t)count + 1, sizeof *strings);
-    if (!strings)
-        PyErr_NoMemory();
-    for (Py_ssize_t i = 0; strings && i < count; i++) {
-        if (!PyArg_Parse(PyTuple_GetItem(tuple, i), "s", &strings[i])) {
-            PyMem_Free(strings);
-            strings = NULL;
-        }
-    }
-    return strings;
+    const char *name = NULL;
+    if (!PyArg_ParseTuple(arguments, "s", &name))
+        return NULL;
+    const char *text = mw_setting_in_environment(name);
+    return text ? PyUnicode_DecodeFSDefault(text) : none_or_raise(MW_OK);
 }
 
 FUNCTION(create)
@@ -147,6 +140,13 @@ FUNCTION(take_notification)
     return fields;
 }
 
-PyMethodDef engine_functions[] = {ENTRY(describe),          ENTRY(has_device),   ENTRY(create),
-                                  ENTRY(destroy),           ENTRY(event_fd),     ENTRY(counters),
-                                  ENTRY(take_notification), ENTRY(clear_events), {0}};
+PyMethodDef engine_functions[] = {ENTRY(describe),
+                                  ENTRY(has_device),
+                                  ENTRY(create),
+                                  ENTRY(destroy),
+                                  ENTRY(event_fd),
+                                  ENTRY(counters),
+                                  ENTRY(take_notification),
+                                  ENTRY(clear_events),
+                                  ENTRY(setting_in_environment),
+                                  {0}};

@@ -44,12 +44,4 @@ FUNCTION(take_dropped_count)
     return PyLong_FromUnsignedLong(atomic_exchange(&dropped, 0));
 }
 
-FUNCTION(log_level_in_environment)
-{
-    (void)arguments;
-    const char *level = mw_setting_in_environment("log_level");
-    return level ? PyUnicode_DecodeFSDefault(level) : none_or_raise(MW_OK);
-}
-
-PyMethodDef log_functions[] = {
-    ENTRY(log_level_in_environment), ENTRY(log_to), ENTRY(take_dropped_count), {0}};
+PyMethodDef log_functions[] = {ENTRY(log_to), ENTRY(take_dropped_count), {0}};

@@ -52,6 +52,21 @@ void append_or_clear(PyObject **list, PyObject *item)
     Py_XDECREF(item);
 }
 
+const char **borrow_strings(PyObject *tuple)
+{
+    Py_ssize_t count = PyTuple_Size(tuple);
+    const char **strings = PyMem_Calloc((size_t)count + 1, sizeof *strings);
+    if (!strings)
+        PyErr_NoMemory();
+    for (Py_ssize_t i = 0; strings && i < count; i++) {
+        if (!PyArg_Parse(PyTuple_GetItem(tuple, i), "s", &strings[i])) {
+            PyMem_Free(strings);
+            strings = NULL;
+        }
+    }
+    return strings;
+}
+
 int to_milliseconds(PyObject *seconds, void *milliseconds)
 {
     static const double longest_ms = 1e15;
@@ -102,8 +117,9 @@ PyMODINIT_FUNC PyInit__native(void)
     static PyMethodDef own_functions[] = {ENTRY(set_hooks), {0}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "moonwire._native",
                                      .m_size = -1, .m_methods = own_functions};
-    PyMethodDef *tables[] = {engine_functions, memory_functions,   peer_functions,
-                             plan_functions,   transfer_functions, log_functions};
+    PyMethodDef *tables[] = {engine_functions, memory_functions,     peer_functions,
+                             plan_functions,   transfer_functions,   log_functions,
+                             group_functions,  collective_functions, record_functions};
     PyObject *module = PyModule_Create(&definition);
     bool made = module && PyModule_AddStringConstant(module, "version", mw_version()) == 0;
     for (size_t i = 0; made && i < MW_COUNT_OF(tables); i++)

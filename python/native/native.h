@@ -16,7 +16,8 @@
 #define ENTRY(name) {#name, py_##name, METH_VARARGS, NULL}
 
 extern PyMethodDef engine_functions[], memory_functions[], peer_functions[], plan_functions[],
-    transfer_functions[], log_functions[];
+    transfer_functions[], log_functions[], group_functions[], collective_functions[],
+    record_functions[];
 
 /* Handed over by the package as it is imported. */
 typedef struct package_hooks {
@@ -36,6 +37,9 @@ PyObject *none_or_raise(mw_status status);
 
 /* Appends and drops `item`. If that fails or `item` is NULL, it drops and clears the list. */
 void append_or_clear(PyObject **list, PyObject *item);
+
+/* The strings are the tuple's. Free the array with PyMem_Free(). */
+const char **borrow_strings(PyObject *tuple);
 
 /* An "O&" converter from seconds or None to an int64_t of milliseconds or MW_FOREVER. */
 int to_milliseconds(PyObject *seconds, void *milliseconds);

@@ -122,6 +122,15 @@ def test_one_wheel_serves_every_python_and_needs_only_libc(wheels, tmp_path):
     assert (package / "py.typed").exists() and (package / "_native.pyi").exists()
 
 
+@pytest.mark.parametrize(
+    ("name", "folder"), [("moonwire", "python"), ("moonwire_mooncake", "compat")]
+)
+def test_a_wheel_has_every_python_file(wheels, name, folder):
+    sources = {str(path.relative_to(ROOT / folder)) for path in (ROOT / folder).rglob("*.py")}
+    with zipfile.ZipFile(wheels[name]) as wheel:
+        assert {path for path in wheel.namelist() if path.endswith(".py")} == sources
+
+
 def test_the_drop_in_alone_says_what_it_needs(environment, wheels):
     environment.pip("install", wheels["moonwire_mooncake"])
     assert "`moonwire`, which is not installed" in environment.complaint("import mooncake.engine")

@@ -1,0 +1,149 @@
+"""Turning tensors into calls of the C library."""
+
+from array import array
+from collections.abc import Sequence
+from enum import IntEnum
+from itertools import accumulate, chain
+from typing import Any
+
+import torch
+from torch.distributed import ReduceOp
+
+from moonwire._errors import InvalidArgumentError, UnsupportedError
+from moonwire.torch import _devices
+
+
+class Kind(IntEnum):
+    """The values here and in the two tables are the C library's."""
+
+    BARRIER = 1
+    BROADCAST = 2
+    REDUCE = 3
+    ALL_REDUCE = 4
+    GATHER = 5
+    ALL_GATHER = 6
+    SCATTER = 7
+    REDUCE_SCATTER = 8
+    ALL_TO_ALL = 9
+    SEND = 10
+    RECEIVE = 11
+
+
+_TYPE_NAMES = (
+    "uint8 int8 uint16 int16 uint32 int32 uint64 int64 bool float16 bfloat16 float32 float64"
+)
+TYPES = {getattr(torch, name): code for code, name in enumerate(_TYPE_NAMES.split(), 1)}
+
+# By hash, which is the operation's number and the quickest way to it.
+_SUM, _AVERAGE = 1, 5
+REDUCTIONS = {
+    hash(op): code
+    for code, op in enumerate(
+        (ReduceOp.SUM, ReduceOp.PRODUCT, ReduceOp.MIN, ReduceOp.MAX, ReduceOp.AVG), 1
+    )
+}
+
+
+def _reduction_of(op: Any) -> int:
+    if not isinstance(op, ReduceOp | ReduceOp.RedOpType):
+        raise TypeError(f"a {type(op).__name__} is not a ReduceOp")
+    if hash(op) not in REDUCTIONS:
+        raise UnsupportedError(
+            f"cannot reduce by {getattr(op, 'op', op).name}; use SUM, PRODUCT, MIN, MAX or AVG"
+        )
+    return REDUCTIONS[hash(op)]
+
+
+def _elements_of(dtype: torch.dtype, reduction: int) -> tuple[int, int]:
+    """Gives a type of the library's, and how many of those make one element."""
+    if dtype in TYPES:
+        return TYPES[dtype], 1
+    if not reduction:
+        return TYPES[torch.uint8], dtype.itemsize
+    if dtype.is_complex and reduction in (_SUM, _AVERAGE):
+        return TYPES[dtype.to_real()], 2
+    raise UnsupportedError(f"cannot reduce tensors of {dtype} in that way; convert them first")
+
+
+class Call:
+    """All of its tensors are of the type, and on the device, of `model`."""
+
+    source: int | bytes = 0
+    destination: int | bytes = 0
+    parts = 0
+
+    def __init__(self, kind: Kind, model: torch.Tensor, *, peer: int = 0, op: Any = None) -> None:
+        self.kind, self.peer = kind, peer
+        self.dtype, self.device = model.dtype, model.device
+        self.reduction = 0 if op is None else _reduction_of(op)
+        self.type, self._scale = _elements_of(self.dtype, self.reduction)
+        self.count = model.numel() * self._scale
+        self.outputs: list[torch.Tensor] = []
+        self.anchors: list[torch.Tensor] = []
+        self.stand_ins: list[tuple[torch.Tensor, torch.Tensor]] = []
+        """Outputs that are not contiguous, each with the copy that is written in its place."""
+
+    def reads(self, tensor: torch.Tensor) -> int:
+        return int(self._plain(tensor).data_ptr())
+
+    def writes(self, tensor: torch.Tensor) -> int:
+        plain = self._plain(tensor)
+        self.outputs.append(tensor)
+        if plain is not tensor:
+            self.stand_ins.append((tensor, plain))
+        return int(plain.data_ptr())
+
+    def reads_parts(self, tensors: Sequence[torch.Tensor]) -> bytes:
+        return self._table([self.reads(each) for each in tensors], [t.numel() for t in tensors])
+
+    def writes_parts(self, tensors: Sequence[torch.Tensor]) -> bytes:
+        return self._table([self.writes(each) for each in tensors], [t.numel() for t in tensors])
+
+    def split(self, tensor: torch.Tensor, address: int, rows: Sequence[int]) -> bytes:
+        """Gives parts that follow one another, each with so many rows of the tensor."""
+        if min(rows) < 0 or sum(rows) != rows_of(tensor):
+            raise InvalidArgumentError(
+                f"the split sizes {list(rows)} do not make up the tensor's {rows_of(tensor)} rows"
+            )
+        row_length = tensor.shape[1:].numel()
+        lengths = [count * row_length for count in rows]
+        offsets = accumulate(lengths[:-1], initial=0)
+        return self._table([address + at * self.dtype.itemsize for at in offsets], lengths)
+
+    def count_parts(self, whole: torch.Tensor, part: torch.Tensor, capacity: int) -> None:
+        """Not from the group's size, which a rank's death changes at any moment."""
+        length = part.numel()
+        self.parts = whole.numel() // length if length else capacity
+        if self.parts * length != whole.numel():
+            raise InvalidArgumentError(
+                f"a tensor of {whole.numel()} elements is not made of parts of {length}"
+            )
+
+    def copy_back(self) -> None:
+        with torch.inference_mode():  # Any output may be written in it, whatever made that.
+            for output, stand_in in self.stand_ins:
+                output.copy_(stand_in)
+        _devices.finish_stream(self.device)
+
+    def _plain(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.dtype != self.dtype or tensor.device != self.device:
+            raise InvalidArgumentError(
+                f"one tensor is {self.dtype} on {self.device}, and another {tensor.dtype} on "
+                f"{tensor.device}; those of one call must be alike"
+            )
+        if tensor.layout != torch.strided:
+            raise UnsupportedError("the tensor is sparse; pass it through .to_dense()")
+        plain = tensor.contiguous()
+        if plain.is_conj() or plain.is_neg():
+            plain = plain.resolve_conj().resolve_neg()
+        self.anchors.append(plain)
+        return plain
+
+    def _table(self, addresses: list[int], lengths: list[int]) -> bytes:
+        self.parts = len(addresses)
+        counts = (length * self._scale for length in lengths)
+        return array("Q", chain.from_iterable(zip(addresses, counts, strict=True))).tobytes()
+
+
+def rows_of(tensor: torch.Tensor) -> int:
+    return int(tensor.shape[0]) if tensor.dim() else 1

@@ -1,0 +1,196 @@
+"""A group of the C library: its life, its mask and its calls."""
+
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from enum import IntEnum
+from itertools import islice
+from operator import index
+
+import torch
+
+from moonwire import _log, _native
+from moonwire._blocking import interruptibly
+from moonwire._errors import ClosedError, InvalidArgumentError, UnsupportedError
+from moonwire._log import logger
+from moonwire.torch import _devices
+from moonwire.torch._calls import Call
+from moonwire.torch._options import Options
+from moonwire.torch._rendezvous import Rendezvous, Request
+from moonwire.torch._work import FINISHED, Step, Work
+
+_LINGER = 5.0
+
+# Before 2.8, C++ hangs on a Work that Python has let go of, so those that have ended stay a while.
+_WORKS_KEPT = 0 if torch.__version__ >= "2.8" else 1024
+
+
+class Slot(IntEnum):
+    """The values are the C library's."""
+
+    VACANT = 0
+    ACTIVE = 1
+    WAITING = 2
+    """A rank is in join(), and can be activated."""
+    FAILED = 3
+    """Only with `keeps_failed`."""
+
+
+class Group:
+    """It does not refer to its ProcessGroup, so that one can be collected."""
+
+    def __init__(
+        self, request: Request, options: Options, world: "Group | None", takes_devices: bool
+    ) -> None:
+        self.rank: int = request.group_rank
+        size: int = request.group_size
+        self.capacity = size if options.capacity is None else index(options.capacity)
+        if self.capacity < size:
+            raise InvalidArgumentError(f"{self.capacity} slots cannot hold a group of {size}")
+        self.mask = _prepare_mask(options.mask, self.capacity, takes_devices)
+        self._mask_memory = self.mask.detach()  # Even if the tensor is later given other storage.
+        self._takes_devices = takes_devices
+        self._extent = self.widest_extent = size
+        self._unfinished: dict[Work, None] = {}
+        self.last_device: torch.device | None = None
+        self.coalesced: list[Step] | None = None
+
+        of_world = world.rendezvous if world else None
+        self.rendezvous: Rendezvous = Rendezvous(request, options, of_world)
+        self._keeps_store = not world and self.rendezvous.member.keeps_store
+        try:
+            self.handle = interruptibly(
+                lambda: _native.create_group(
+                    self.rendezvous.member.handle,
+                    self.rendezvous.notice.name,
+                    self.rank,
+                    size,
+                    self.capacity,
+                    options.joins_later,
+                    options.keeps_failed,
+                    self._mask_memory.data_ptr(),
+                    _devices.location_of(self.mask.device),
+                    self.rendezvous.time_left,
+                ),
+                undo=_native.destroy_group,
+            )
+        finally:
+            _log.flush()
+
+    def extent(self) -> int:
+        with suppress(ClosedError):
+            self._extent = _native.query_group(self.handle)[0]
+            self.widest_extent = max(self.widest_extent, self._extent)
+        return self._extent
+
+    def slots(self) -> list[Slot]:
+        return [Slot(state) for state in _native.group_slots(self.handle)]
+
+    def perform(self, calls: Iterable[Call], blocks: bool) -> Work:
+        if blocks and self.coalesced is None:
+            for call in calls:
+                self.conclude(call, _native.run_call(*self._arguments(call)))
+            return FINISHED
+        self._reap()
+        steps: list[Step] = []
+        work = Work(steps, self._unfinished)
+        has_stand_ins = False
+        for call in calls:
+            steps.append(Step(call, _native.submit_call(*self._arguments(call), call.anchors)))
+            self._unfinished[work] = None
+            has_stand_ins |= bool(call.stand_ins)
+        if self.coalesced is not None:
+            self.coalesced += steps
+        if has_stand_ins:  # They are copied back as it ends, even if nobody waits.
+            work.get_future()
+        return work
+
+    def conclude(self, call: Call, outcome: "_native._Outcome | None") -> None:
+        if outcome or call.stand_ins:
+            step = Step(call)
+            step.end(call, outcome)
+            if error := step.error():
+                raise error
+
+    def _arguments(
+        self, call: Call
+    ) -> tuple[int, int, int, int, int, int, int | bytes, int | bytes, int, int, str, int]:
+        location = _devices.location_of(call.device)
+        if location != "cpu" and not self._takes_devices:
+            raise UnsupportedError(
+                f"the tensor is on {call.device}, but the group's backend is for the host. Name "
+                'the one without "-cpu", and alone: torch ignores any other backend beside it'
+            )
+        if location != "cpu":
+            self.last_device = call.device
+        if call.parts > self.capacity:
+            raise InvalidArgumentError(
+                f"the call has {call.parts} parts, but the group only {self.capacity} slots"
+            )
+        return (
+            self.handle,
+            self.capacity,
+            call.kind,
+            call.type,
+            call.reduction,
+            call.peer,
+            call.source,
+            call.destination,
+            call.count,
+            call.parts,
+            location,
+            _devices.current_stream(call.device),
+        )
+
+    def _reap(self) -> None:
+        """Looks at two for each submission, which keeps ahead of new ones at a constant cost."""
+        if len(self._unfinished) <= _WORKS_KEPT:
+            return
+        oldest: list[Work] = []
+        with suppress(RuntimeError):  # Another thread has changed it.
+            oldest.extend(islice(self._unfinished, 2))
+        for work in oldest:
+            has_ended = work.is_completed()
+            was_there = self._unfinished.pop(work, self) is None
+            if not has_ended:
+                self._unfinished[work] = None
+            elif was_there and not work._is_watched and (error := work.exception()):
+                logger.warning("a call that nobody has waited for failed: %s", str(error))
+
+    def close(self, lingers: bool = True) -> None:
+        with suppress(ClosedError):
+            try:
+                if lingers and self._keeps_store:
+                    self._let_the_others_leave()
+            finally:
+                _native.destroy_group(self.handle)
+                self._unfinished.clear()
+
+    def _let_the_others_leave(self) -> None:
+        """This process is probably about to exit, and their last calls may need its store."""
+        if hasattr(sys, "last_value"):  # It is dying of an exception.
+            return
+        deadline = time.monotonic() + _LINGER
+        while time.monotonic() < deadline and any(
+            state == Slot.ACTIVE and slot != self.rank for slot, state in enumerate(self.slots())
+        ):
+            time.sleep(0.005)
+
+
+def _prepare_mask(mask: torch.Tensor | None, capacity: int, takes_devices: bool) -> torch.Tensor:
+    if mask is None:
+        on_device = takes_devices and torch.accelerator.is_available()
+        device = _devices.accelerator() if on_device else "cpu"
+        mask = torch.empty(capacity, dtype=torch.int32, device=device)
+    if not isinstance(mask, torch.Tensor):
+        raise TypeError(f"the mask must be a tensor, not a {type(mask).__name__}")
+    if mask.dtype != torch.int32 or not mask.is_contiguous() or mask.numel() < capacity:
+        raise InvalidArgumentError(
+            f"the mask must be a contiguous int32 tensor of at least {capacity} elements"
+        )
+    _devices.location_of(mask.device)
+    with torch.inference_mode():
+        mask.zero_()
+    _devices.finish_stream(mask.device)
+    return mask

@@ -1,0 +1,82 @@
+"""This process's members, which its groups share and which live until it exits."""
+
+import os
+import threading
+import weakref
+from contextlib import suppress
+from typing import NamedTuple
+
+from moonwire import _log, _native
+from moonwire._engine import Engine, as_assignments
+from moonwire._errors import ClosedError, InvalidArgumentError
+from moonwire.torch import _watchers
+from moonwire.torch._options import Options
+
+
+class Setup(NamedTuple):
+    """The options that belong to a member rather than to a group."""
+
+    host: str | None
+    engine: Engine | None
+    protocol: str | None
+    assignments: tuple[str, ...]
+    silence_timeout: float | None
+
+    @classmethod
+    def of(cls, options: Options) -> "Setup":
+        timeout = options.silence_timeout
+        if timeout is not None and not timeout > 0:
+            raise InvalidArgumentError(f"silence_timeout must be positive, not {timeout}")
+        if not isinstance(options.engine, Engine | None):
+            raise TypeError(f"a {type(options.engine).__name__} is not a moonwire.Engine")
+        assignments = as_assignments(options.settings)
+        return cls(options.host, options.engine, options.protocol, assignments, timeout)
+
+
+class Member:
+    def __init__(self, store: str | None, setup: Setup) -> None:
+        assert setup.host
+        _log.start()
+        try:
+            self.handle, kept = _native.create_member(
+                f"[{setup.host}]" if ":" in setup.host and "[" not in setup.host else setup.host,
+                store,
+                setup.engine._core.handle if setup.engine else 0,
+                setup.protocol,
+                setup.assignments,
+                setup.silence_timeout or 0,
+            )
+            # At exit these run newest first: the groups', this one, and then a lent engine's.
+            weakref.finalize(self, _close, self.handle)
+        finally:
+            _log.flush()
+        self.store = store or kept
+        self.keeps_store = store is None
+
+
+def _close(handle: int) -> None:
+    with suppress(ClosedError):
+        _native.destroy_member(handle)
+        _watchers.drain()
+
+
+_members: dict[tuple[str | None, Setup], Member] = {}
+_lock = threading.Lock()
+
+
+def member_for(store: str | None, setup: Setup) -> Member:
+    """With no store, it is one that keeps its own."""
+    with _lock:
+        if (store, setup) not in _members:
+            member = Member(store, setup)
+            _members[store, setup] = _members[member.store, setup] = member
+        return _members[store, setup]
+
+
+def _start_afresh() -> None:
+    global _lock
+    _lock = threading.Lock()
+    _members.clear()
+
+
+os.register_at_fork(after_in_child=_start_afresh)

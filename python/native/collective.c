@@ -1,0 +1,154 @@
+/* A group's calls, and waiting for them. */
+#include "native.h"
+
+#include <moonwire/group.h>
+
+static const char work_name[] = "moonwire.work";
+
+typedef struct job {
+    mw_group group;
+    int capacity;
+    mw_call call;
+    mw_stream stream;
+    mw_work work; /* 0 until the call has outlasted its first stretch */
+} job;
+
+/* A side is an address, or bytes that hold mw_parts. */
+static bool read_side(PyObject *side, int count, void **address, const mw_part **parts)
+{
+    if (!PyBytes_CheckExact(side)) {
+        *address = PyLong_AsVoidPtr(side);
+        return *address || !PyErr_Occurred();
+    }
+    *parts = (const mw_part *)PyBytes_AsString(side);
+    if (PyBytes_Size(side) == count * (Py_ssize_t)sizeof **parts)
+        return true;
+    raise_invalid("the input and the output must both have %d parts", count);
+    return false;
+}
+
+static bool read_job(PyObject *arguments, job *task, PyObject **anchor)
+{
+    int kind = 0;
+    int type = 0;
+    int reduction = 0;
+    PyObject *input = NULL;
+    PyObject *output = NULL;
+    uint64_t stream = 0;
+    void *source = NULL;
+    *task = (job){.call = MW_CALL(.stream = &task->stream)};
+    mw_call *call = &task->call;
+    if (!PyArg_ParseTuple(arguments, "KiiiiiOOKisK|O", &task->group, &task->capacity, &kind, &type,
+                          &reduction, &call->peer, &input, &output, &call->count, &call->parts,
+                          &call->location, &stream, anchor) ||
+        !read_side(input, call->parts, &source, &call->input_parts) ||
+        !read_side(output, call->parts, &call->output, &call->output_parts))
+        return false;
+    if (task->capacity < 1 || task->capacity > MW_MAX_RANKS) {
+        raise_invalid("a group cannot have %d slots", task->capacity);
+        return false;
+    }
+    call->kind = (mw_call_kind)kind;
+    call->type = (mw_type)type;
+    call->reduction = (mw_reduction)reduction;
+    call->input = source;
+    task->stream = MW_STREAM(.handle = mw_pointer(stream), .location = call->location);
+    return true;
+}
+
+/* Not raised, or it could not be told from what a signal handler raises. */
+static PyObject *make_outcome(mw_status status, const uint8_t *hint, int capacity)
+{
+    PyObject *message = status == MW_OK ? PyUnicode_FromString("") : last_error();
+    return Py_BuildValue("iNy#", (int)status, message, hint, (Py_ssize_t)capacity);
+}
+
+static mw_status advance(void *context, int64_t timeout_ms)
+{
+    job *task = context;
+    return task->work ? mw_work_wait(task->work, timeout_ms)
+                      : mw_group_start(task->group, &task->call, timeout_ms, &task->work);
+}
+
+FUNCTION(run_call)
+{
+    job task;
+    PyObject *anchor = NULL;
+    if (!read_job(arguments, &task, &anchor))
+        return NULL;
+    uint8_t hint[MW_MAX_RANKS];
+    task.call.hint = memset(hint, 0, (size_t)task.capacity);
+    mw_status status = MW_OK;
+    PyObject *result = NULL;
+    if (persist(advance, &task, MW_PENDING, MW_FOREVER, &status))
+        result = status == MW_OK && !memchr(hint, 1, (size_t)task.capacity)
+                     ? Py_NewRef(Py_None)
+                     : make_outcome(status, hint, task.capacity);
+    if (task.work)
+        WITHOUT_GIL(mw_work_release(task.work));
+    return result;
+}
+
+/* ---- Calls that go on by themselves --------------------------------------------------------- */
+
+/* Owns the call and its memory, so that no exception can free the one without the other. */
+typedef struct submitted {
+    mw_work work;
+    PyObject *anchor;
+    int capacity;
+    uint8_t hint[];
+} submitted;
+
+static void release(PyObject *capsule)
+{
+    submitted *call = PyCapsule_GetPointer(capsule, work_name);
+    if (call->work)
+        WITHOUT_GIL(mw_work_release(call->work));
+    Py_XDECREF(call->anchor);
+    PyMem_Free(call);
+}
+
+FUNCTION(submit_call)
+{
+    job task;
+    PyObject *anchor = NULL;
+    if (!read_job(arguments, &task, &anchor))
+        return NULL;
+    submitted *call = PyMem_Calloc(1, sizeof *call + (size_t)task.capacity);
+    if (!call)
+        return PyErr_NoMemory();
+    PyObject *capsule = PyCapsule_New(call, work_name, release);
+    if (!capsule) {
+        PyMem_Free(call);
+        return NULL;
+    }
+    call->anchor = Py_XNewRef(anchor);
+    call->capacity = task.capacity;
+    task.call.hint = call->hint;
+    mw_status status = MW_OK;
+    WITHOUT_GIL(status = mw_group_submit(task.group, &task.call, &call->work));
+    if (status == MW_OK)
+        return capsule;
+    Py_DECREF(capsule);
+    return raise_status(status);
+}
+
+FUNCTION(wait_call)
+{
+    PyObject *capsule = NULL;
+    int64_t timeout_ms = 0;
+    if (!PyArg_ParseTuple(arguments, "OO&", &capsule, to_milliseconds, &timeout_ms))
+        return NULL;
+    const submitted *call = PyCapsule_GetPointer(capsule, work_name);
+    if (!call)
+        return NULL;
+    job task = {.work = call->work};
+    mw_status status = advance(&task, 0);
+    if (status == MW_PENDING && timeout_ms != 0 &&
+        !persist(advance, &task, MW_PENDING, timeout_ms, &status))
+        return NULL;
+    return status == MW_PENDING ? none_or_raise(MW_OK)
+                                : make_outcome(status, call->hint, call->capacity);
+}
+
+PyMethodDef collective_functions[] = {ENTRY(run_call), ENTRY(submit_call), ENTRY(wait_call), {0}};
