@@ -3,6 +3,7 @@
 import ctypes
 import json
 import logging
+import weakref
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -27,6 +28,15 @@ _FAILED, _TIMED_OUT, _NOT_REGISTERED, _BUSY, _SOCKET, _UNKNOWN_PEER = -1, -2, -3
 def _report(error: Exception, result: int = _FAILED) -> int:
     _logger.error("%s", str(error))  # A kept record must not keep the callers' tensors.
     return result
+
+
+_by_pointer: "weakref.WeakValueDictionary[int, TransferEngine]" = weakref.WeakValueDictionary()
+
+
+def engine_at(pointer: int) -> "TransferEngine":
+    if engine := _by_pointer.get(pointer):
+        return engine
+    raise moonwire.InvalidArgumentError(f"{pointer} is not from a live engine's get_engine_ptr()")
 
 
 class TransferEngine:
@@ -89,6 +99,7 @@ class TransferEngine:
         return self._inner
 
     def get_engine_ptr(self) -> int:
+        _by_pointer[id(self._inner)] = self
         return id(self._inner)
 
     # ---- Memory

@@ -1,0 +1,92 @@
+"""Mooncake's functions for failure and growth. Refusals are results there, and not exceptions."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from operator import index
+
+import torch
+import torch.distributed as dist
+
+import moonwire
+import moonwire.torch as native
+
+_READY = (native.Slot.ACTIVE, native.Slot.WAITING)
+
+
+class ProposalStatus(IntEnum):
+    Rejected = 0
+    Applied = 1
+    AppliedWithDroppedRanks = 2
+
+
+@dataclass(frozen=True)
+class ProposalResult:
+    status: ProposalStatus
+    new_epoch: int
+    reject_reason: str = ""
+    dropped_ranks: list[int] = field(default_factory=list)
+
+
+def get_active_ranks(backend: dist.ProcessGroup) -> torch.Tensor:
+    return native.active_mask(backend)
+
+
+def get_current_epoch(backend: dist.ProcessGroup) -> int:
+    return native.epoch(backend)
+
+
+def get_num_synced_ranks(backend: dist.ProcessGroup) -> int:
+    return sum(state in _READY for state in native.slots(backend))
+
+
+def get_peer_state(backend: dist.ProcessGroup, ranks: Iterable[int]) -> list[bool]:
+    states, numbers = native.slots(backend), [index(rank) for rank in ranks]
+    for rank in numbers:
+        if not 0 <= rank < len(states):
+            raise moonwire.InvalidArgumentError(
+                f"the group's {len(states)} slots do not include {rank}"
+            )
+    return [states[rank] in _READY for rank in numbers]
+
+
+def _propose(
+    change: Callable[[Iterable[int], dist.ProcessGroup], None],
+    backend: dist.ProcessGroup,
+    ranks: Iterable[int],
+) -> ProposalResult:
+    try:
+        change(ranks, backend)
+    except moonwire.Error as error:
+        return ProposalResult(ProposalStatus.Rejected, native.epoch(backend), str(error))
+    return ProposalResult(ProposalStatus.Applied, native.epoch(backend))
+
+
+def activate_ranks(backend: dist.ProcessGroup, ranks: Iterable[int]) -> ProposalResult:
+    return _propose(native.activate, backend, ranks)
+
+
+def deactivate_ranks(backend: dist.ProcessGroup, ranks: Iterable[int]) -> ProposalResult:
+    return _propose(native.deactivate, backend, ranks)
+
+
+def join_group(backend: dist.ProcessGroup) -> None:
+    native.join(backend)
+
+
+def extend_group_size_to(backend: dist.ProcessGroup, size: int) -> None:
+    warnings.warn(
+        "extend_group_size_to() does nothing; reserve slots with max_group_size", stacklevel=2
+    )
+
+
+def get_local_success(work: dist.Work) -> bool:
+    return native.succeeded(work)
+
+
+def get_failed_ranks_hint(work: dist.Work) -> torch.Tensor:
+    failed = native.failed_ranks(work)
+    hint = torch.zeros(work.capacity, dtype=torch.int32, device="cpu")
+    hint[failed] = 1
+    return hint
