@@ -267,6 +267,31 @@ def compare_python(build: Path, games: Tournament) -> None:
     print_table("Python", ["Measured"], rows)
 
 
+def compare_group(build: Path, games: Tournament) -> None:
+    python = build / "env/torch/bin/python"
+    if not python.exists():
+        print("\nThe group is left out: torch is not installed.")
+        return
+    cases = {
+        "all_reduce, 4 KiB": (f"all_reduce:{4 << 10}", 10),
+        "all_reduce, 1 MiB": (f"all_reduce:{1 << 20}", 3),
+        "all_reduce, 64 MiB": (f"all_reduce:{64 << 20}", 2.5),
+        "all_to_all_single, 8 MiB": (f"all_to_all_single:{8 << 20}", 2),
+    }
+    command = [python, Path(__file__).parent / "collectives.py", games.rounds, games.seconds]
+    command += [case for case, _ in cases.values()]
+    rows = [[label] for label in cases]
+    for over_tcp in (False, True):
+        environment = os.environ | {"PYTHONPATH": str(build / "python")}
+        environment |= {"MC_FORCE_TCP": "1"} if over_tcp else {}
+        report = json.loads(subprocess.check_output([*map(str, command)], env=environment))
+        for row, (case, target) in zip(rows, cases.values(), strict=True):
+            ours, theirs = report[case]["moonwire"], report[case]["gloo"]
+            verdict = judge(theirs / ours, 1 if over_tcp else target)
+            row.append(f"{theirs:,.1f} / {ours:,.1f} us = {verdict}")
+    print_table("Two ranks, gloo / Moonwire, p50", ["Same host", "MC_FORCE_TCP"], rows)
+
+
 def report_footprint(build: Path, games: Tournament) -> None:
     program = build / "bin/bench_footprint"
     runs = [json.loads(subprocess.check_output(program)) for _ in range(games.rounds)]
@@ -323,6 +348,7 @@ SECTIONS = {
     "shm": compare_shm,
     "rails": report_rails,
     "python": compare_python,
+    "group": compare_group,
     "footprint": report_footprint,
 }
 
