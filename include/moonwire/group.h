@@ -124,7 +124,8 @@ mw_status mw_group_slots(mw_group group, mw_slot_state *states, size_t count);
 mw_status mw_group_refresh(mw_group group);
 
 /* One rank's call is enough for either, and repeating it is harmless. Every collective that this
- * rank starts afterwards has the new ranks. MW_ERR_INACTIVE: the caller is not active itself.
+ * rank starts afterwards has the new ranks. Unless one is under way, its next is their first.
+ * MW_ERR_INACTIVE: the caller is not active itself.
  * MW_ERR_CONFLICT: nobody waits in a slot that is to be activated, and nothing has changed. */
 mw_status mw_group_activate(mw_group group, const int *ranks, size_t count);
 mw_status mw_group_deactivate(mw_group group, const int *ranks, size_t count);
@@ -220,7 +221,9 @@ typedef struct mw_call {
  * MW_ERR_MISMATCH: the ranks disagree on the call. All are told, and no buffer has changed.
  * MW_ERR_INACTIVE: this rank was dropped, and may join again.
  * MW_ERR_METADATA, MW_ERR_UNREACHABLE: a rank does not answer, and there is no store, or no
- * majority, to evict it. MW_ERR_CANCELLED: some rank gave the call up. */
+ * majority, to evict it. MW_ERR_CANCELLED: some rank gave the call up.
+ * MW_ERR_INVALID: the call is malformed, and does not count: the others wait for this rank's next.
+ */
 mw_status mw_group_run(mw_group group, const mw_call *call);
 
 /* Starts the call, which a thread of the group carries on. The work must be released. */

@@ -72,6 +72,16 @@ void mw_collectives_cancel(mw_group_state *group, mw_work_state *work)
         count_the_cancelled(group, mw_first_work(&self->queue));
 }
 
+void mw_collectives_forfeit(mw_group_state *group)
+{
+    mw_collectives *self = &group->driver.collectives;
+    self->last_ticket++;
+    if (self->phase == MW_PHASE_BETWEEN) {
+        mw_term_follow_view(group);
+        count_the_cancelled(group, mw_first_work(&self->queue));
+    }
+}
+
 static mw_status explain_break(const mw_group_state *group, mw_status reason)
 {
     const mw_standing *standing = &group->driver.term.standing;
@@ -102,7 +112,7 @@ static bool reconsider(mw_group_state *group, mw_work_state *work, int slot, boo
         return status != MW_OK;
     }
     bool is_over = self->phase != MW_PHASE_ROLL_CALL;
-    if (tidings.kind == MW_RANK_IS_AHEAD && term->is_newcomer)
+    if (tidings.kind == MW_RANK_IS_AHEAD && term->is_uncertain)
         mw_term_catch_up(term, tidings.call);
     else if (tidings.kind == MW_RANK_IS_AHEAD)
         is_over = true;
@@ -122,7 +132,7 @@ static mw_status start(mw_group_state *group, mw_work_state *work, mw_progress *
 {
     mw_collectives *self = &group->driver.collectives;
     const mw_standing *standing = &group->driver.term.standing;
-    mw_status status = mw_driver_test_stream(group, work);
+    mw_status status = self->holds > 0 ? MW_PENDING : mw_driver_test_stream(group, work);
     if (status != MW_OK)
         return status;
     if (!standing->is_active && !standing->is_solo)
@@ -151,7 +161,8 @@ static mw_status call_the_roll(mw_group_state *group, mw_work_state *work, mw_pr
     if (status != MW_OK)
         return status;
     progress->moved = true;
-    term->is_newcomer = false;
+    term->is_uncertain = false; /* if all were, their count starts here */
+    term->uncounted_calls = 0;
     if ((status = mw_roll_call_judge(self->roll)) != MW_OK)
         return settle(group, work, status);
     int root = work->task.peer;

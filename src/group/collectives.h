@@ -14,6 +14,7 @@ typedef enum mw_phase {
 typedef struct mw_collectives {
     mw_list queue;
     uint64_t last_ticket, last_counted;
+    unsigned holds; /* while there are any, no collective starts */
     mw_scratch *scratch;
 
     /* Of the first in the queue. */
@@ -35,5 +36,8 @@ bool mw_collectives_advance(mw_group_state *group);
 
 /* The error message says why. */
 void mw_collectives_cancel(mw_group_state *group, mw_work_state *work);
+
+/* Counts one that this rank lacked the means to accept, as if it had been cancelled. */
+void mw_collectives_forfeit(mw_group_state *group);
 
 #endif

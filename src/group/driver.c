@@ -320,6 +320,35 @@ void mw_driver_cancel(mw_group_state *group, mw_work_state *work)
     unlock(group, 0);
 }
 
+void mw_driver_forfeit(mw_group_state *group)
+{
+    pthread_mutex_lock(&group->driver.lock);
+    if (!mw_latch_raised(&group->closing)) {
+        read_news(group);
+        mw_collectives_forfeit(group);
+    }
+    unlock(group, 0);
+}
+
+uint64_t mw_driver_hold(mw_group_state *group)
+{
+    mw_driver *driver = &group->driver;
+    pthread_mutex_lock(&driver->lock);
+    driver->collectives.holds++;
+    take_turn(group); /* which enters the latest view */
+    uint64_t call = driver->collectives.phase == MW_PHASE_BETWEEN ? driver->term.call : 0;
+    unlock(group, 0);
+    return call;
+}
+
+void mw_driver_resume(mw_group_state *group)
+{
+    pthread_mutex_lock(&group->driver.lock);
+    group->driver.collectives.holds--;
+    unlock(group, 0);
+    mw_engine_wake(group->member->engine);
+}
+
 void mw_driver_tend(mw_group_state *group)
 {
     mw_driver *driver = &group->driver;
@@ -332,7 +361,7 @@ void mw_driver_tend(mw_group_state *group)
 
 /* ---- Life ----------------------------------------------------------------------------------- */
 
-mw_status mw_driver_init(mw_group_state *group, bool is_founder)
+mw_status mw_driver_init(mw_group_state *group)
 {
     mw_driver *driver = &group->driver;
     pthread_mutex_init(&driver->lock, NULL);
@@ -351,7 +380,7 @@ mw_status mw_driver_init(mw_group_state *group, bool is_founder)
         mw_list_init(&driver->links[slot].receives);
         mw_list_init(&driver->links[slot].node);
     }
-    return mw_term_init(group, is_founder);
+    return mw_term_init(group);
 }
 
 /* Outside the lock, for the same reason that they are opened there. */

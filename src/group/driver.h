@@ -26,7 +26,7 @@ typedef struct mw_driver {
 } mw_driver;
 
 /* It can be closed and destroyed even if this fails. */
-mw_status mw_driver_init(mw_group_state *group, bool is_founder);
+mw_status mw_driver_init(mw_group_state *group);
 void mw_driver_close(mw_group_state *group);
 void mw_driver_destroy(mw_driver *driver);
 
@@ -34,6 +34,12 @@ void mw_driver_destroy(mw_driver *driver);
 mw_status mw_driver_start(mw_group_state *group, mw_work_state *work, int64_t deadline);
 void mw_driver_wait(mw_group_state *group, mw_work_state *work, int64_t deadline);
 void mw_driver_cancel(mw_group_state *group, mw_work_state *work);
+void mw_driver_forfeit(mw_group_state *group);
+
+/* No collective starts between these two. The first gives the number of the next, or 0 if one is
+ * under way, which may or may not have to start again. */
+uint64_t mw_driver_hold(mw_group_state *group);
+void mw_driver_resume(mw_group_state *group);
 
 /* Waits for all calls, or gives MW_PENDING. */
 mw_status mw_driver_drain(mw_group_state *group, int64_t deadline);

@@ -72,9 +72,9 @@ static mw_status post_card(founding *self)
                               JSON_COMPACT);
     if (!text)
         return mw_fail_no_memory("a founder's record");
-    int64_t lifetime = own->verdict == MW_PENDING ? 0 : self->member->timeout + 10 * MW_SECOND;
-    mw_status status = mw_ledger_put(self->member, card_key(self, self->group->rank, key), text,
-                                     lifetime / MW_MILLISECOND);
+    mw_status status =
+        mw_ledger_put(self->member, card_key(self, self->group->rank, key), text,
+                      own->verdict == MW_PENDING ? 0 : mw_member_afterlife_ms(self->member));
     free(text);
     return status;
 }
@@ -159,15 +159,21 @@ static mw_status renew_lease(founding *self)
 /* ---- Rank 0 --------------------------------------------------------------------------------- */
 
 /* The last group of the name may be breaking up, or may have crashed with its leases still running.
- * If its rank 0 is there it is doing neither. */
+ * If its rank 0 is there it is doing neither. No leases may also mean that the store has been away,
+ * so one such rank is asked in person; asking all could take a timeout each. */
 static mw_status judge_old_view(founding *self, const mw_view *old)
 {
+    bool has_asked = false;
     for (int slot = 0; slot < old->capacity; slot++) {
         const mw_seat *seat = &old->seats[slot];
         if (seat->state != MW_SLOT_ACTIVE || seat->has_left ||
             mw_mail_ended_at(self->member, &seat->mail))
             continue;
         mw_status status = mw_pulse_look_up(self->member, seat);
+        if (status == MW_ERR_NOT_FOUND && !has_asked) {
+            has_asked = true;
+            status = mw_mail_connect(self->member, &seat->mail) == MW_OK ? MW_OK : status;
+        }
         if (status == MW_ERR_NOT_FOUND)
             continue;
         if (status != MW_OK)
@@ -229,8 +235,8 @@ static mw_status store_view(founding *self)
     char *text = mw_view_encode(self->view);
     if (!text)
         return mw_fail_no_memory("a group's view");
-    mw_status status =
-        mw_ledger_swap(self->member, mw_roster_key(self->group, "view", key), self->old_view, text);
+    mw_status status = mw_ledger_swap(self->member, mw_roster_key(self->group, "view", key),
+                                      self->old_view, text, 0);
     free(text);
     if (status != MW_ERR_CONFLICT)
         return status;
@@ -328,13 +334,22 @@ static mw_status reply_to(founding *self, const card *invitation)
     return status == MW_OK ? mw_fail(MW_PENDING, "not all founders have come") : status;
 }
 
+/* The invitation may be that of a group which this rank has been in and left already. */
+static bool is_bygone(const founding *self, const mw_view *view)
+{
+    int rank = self->group->rank;
+    const mw_seat *seat = rank < view->capacity ? &view->seats[rank] : NULL;
+    return seat && seat->token != self->own.seat.token &&
+           (seat->has_left || seat->state != MW_SLOT_ACTIVE);
+}
+
 static mw_status find_view(founding *self)
 {
     char *text = NULL;
     mw_view *view = NULL;
     mw_status status = self->own.identity ? read_view(self, &text, &view) : MW_OK;
     free(text);
-    if (view && view->identity == self->own.identity) {
+    if (view && view->identity == self->own.identity && !is_bygone(self, view)) {
         self->view = view;
         return MW_OK;
     }
@@ -375,6 +390,7 @@ mw_status mw_group_found(mw_group_state *group, const mw_group_options *options)
                              .capacity = group->capacity,
                              .seat = mw_roster_own_seat(group, MW_SLOT_ACTIVE),
                              .verdict = MW_PENDING}};
+    self.own.seat.first_call = 1;
     mw_status status = persist(&self, renew_lease, self.deadline);
     if (status == MW_OK)
         status =

@@ -144,7 +144,7 @@ static mw_status set_up(mw_group_state *group, const mw_group_options *options)
     mw_list_init(&group->node);
     mw_status statuses[3];
     statuses[0] = mw_roster_init(group, options);
-    statuses[1] = mw_driver_init(group, !(options->flags & MW_GROUP_JOINS_LATER));
+    statuses[1] = mw_driver_init(group);
     statuses[2] = mw_lookout_init(group);
     for (size_t i = 0; i < MW_COUNT_OF(statuses); i++) {
         if (statuses[i] != MW_OK)
@@ -153,17 +153,39 @@ static mw_status set_up(mw_group_state *group, const mw_group_options *options)
     return enlist(group);
 }
 
-static void close_group(mw_group_state *group)
+/* Takes the caller's reference. When the member ends, the others see that instead. */
+static void resign_and_leave(mw_group_state *group)
+{
+    mw_member_state *member = group->member;
+    bool has_resigned = mw_group_resign(group);
+    pthread_mutex_lock(&member->lock);
+    mw_list_remove(&group->node);
+    bool lingers = !has_resigned && !mw_latch_raised(&member->leaving);
+    if (lingers)
+        mw_list_append(&member->resigning_groups, &group->node);
+    pthread_mutex_unlock(&member->lock);
+    if (!lingers)
+        mw_group_leave(group, MW_OK);
+}
+
+void mw_groups_finish_resigning(mw_member_state *member)
+{
+    mw_list groups_due;
+    mw_list_init(&groups_due);
+    pthread_mutex_lock(&member->lock);
+    mw_list_splice(&groups_due, &member->resigning_groups);
+    pthread_mutex_unlock(&member->lock);
+    mw_list_for_each (node, &groups_due)
+        resign_and_leave(mw_container_of(node, mw_group_state, node));
+}
+
+static void close_and_leave(mw_group_state *group)
 {
     mw_latch_raise(&group->closing);
     mw_bell_ring(&group->roster.changed);
     mw_roster_drop_mask(&group->roster);
     mw_driver_close(group);
-    if (mw_list_linked(&group->node))
-        mw_group_resign(group);
-    pthread_mutex_lock(&group->member->lock);
-    mw_list_remove(&group->node);
-    pthread_mutex_unlock(&group->member->lock);
+    resign_and_leave(group);
 }
 
 mw_status mw_group_create(mw_member member, const mw_group_options *options, mw_group *group)
@@ -191,8 +213,7 @@ mw_status mw_group_create(mw_member member, const mw_group_options *options, mw_
         return mw_group_leave(state, MW_OK);
     char cause[MW_GROUP_ERROR_SIZE];
     mw_copy_text(cause, sizeof cause, mw_last_error());
-    close_group(state);
-    mw_group_leave(state, MW_OK);
+    close_and_leave(state);
     return mw_fail(status, "rank %d cannot create group %s: %s", ours.rank, ours.name, cause);
 }
 
@@ -203,8 +224,8 @@ mw_status mw_group_destroy(mw_group group)
         return MW_ERR_HANDLE;
     if (!mw_handle_revoke(state))
         return mw_group_leave(state, mw_fail(MW_ERR_HANDLE, "the group is being destroyed"));
-    close_group(state);
-    return mw_group_leave(state, MW_OK);
+    close_and_leave(state);
+    return MW_OK;
 }
 
 void mw_groups_destroy(mw_member_state *member)
@@ -212,6 +233,7 @@ void mw_groups_destroy(mw_member_state *member)
     mw_latch_raise(&member->leaving);
     for (mw_group group = 0; (group = mw_group_after(member, group));)
         mw_group_destroy(group);
+    mw_groups_finish_resigning(member);
 }
 
 /* ---- Looking -------------------------------------------------------------------------------- */

@@ -35,7 +35,10 @@ void mw_group_deliver(mw_member_state *member, const char *subject, json_t *lett
 
 mw_status mw_group_found(mw_group_state *group, const mw_group_options *options);
 
-/* Gives up this rank's seat, if the store can be reached. */
-void mw_group_resign(mw_group_state *group);
+/* Gives up this rank's seat. False if the store is away, and it should be tried again. */
+bool mw_group_resign(mw_group_state *group);
+
+/* Tries again for the groups that were destroyed meanwhile, whose ranks would wait for ever. */
+void mw_groups_finish_resigning(mw_member_state *member);
 
 #endif

@@ -175,12 +175,13 @@ static mw_status ask_keeper(mw_member_state *member, const operation *op, char *
     mw_list_append(&ledger->questions, &question.node);
     pthread_mutex_unlock(&ledger->lock);
 
-    int64_t deadline = mw_deadline_after(ledger->timeout_ms);
+    int64_t timeout_ms = op->verb == RENEW ? ledger->renewal_timeout_ms : ledger->timeout_ms;
+    int64_t deadline = mw_deadline_after(timeout_ms);
     json_t *letter = json_pack("{sI si ss ss* ss* sI}", "number", (json_int_t)question.number,
                                "verb", op->verb, "key", op->key, "expected", op->expected, "value",
                                op->value, "lifetime_ms", op->lifetime_ms);
     mw_status status =
-        mw_mail_send(member, ledger->keeper.name, MW_SUBJECT_QUESTION, letter, ledger->timeout_ms);
+        mw_mail_send(member, ledger->keeper.name, MW_SUBJECT_QUESTION, letter, timeout_ms);
     if (status == MW_OK)
         status = await_answer(member, &question, deadline);
 
@@ -222,9 +223,9 @@ mw_status mw_ledger_put(mw_member_state *member, const char *key, const char *va
 }
 
 mw_status mw_ledger_swap(mw_member_state *member, const char *key, const char *expected,
-                         const char *value)
+                         const char *value, int64_t lifetime_ms)
 {
-    return ask(member, (operation){SWAP, key, expected, value}, NULL);
+    return ask(member, (operation){SWAP, key, expected, value, lifetime_ms}, NULL);
 }
 
 mw_status mw_ledger_renew(mw_member_state *member, const char *key, int64_t lifetime_ms)

@@ -13,6 +13,7 @@
 
 typedef struct mw_ledger {
     int64_t timeout_ms;
+    int64_t renewal_timeout_ms; /* so that one lost answer does not outlast the lease */
     mw_store store;
     mw_store lease_store;  /* a connection of its own, so that a renewal never queues */
     mw_whereabouts keeper; /* if there is no external store; an empty name means this member */
@@ -32,9 +33,9 @@ mw_status mw_ledger_get(mw_member_state *member, const char *key, char **value);
 mw_status mw_ledger_put(mw_member_state *member, const char *key, const char *value,
                         int64_t lifetime_ms);
 
-/* NULL stands for no record, as `expected` and as `value`. */
+/* `expected` is NULL for no record. */
 mw_status mw_ledger_swap(mw_member_state *member, const char *key, const char *expected,
-                         const char *value);
+                         const char *value, int64_t lifetime_ms);
 
 /* Starts the lifetime again. MW_ERR_NOT_FOUND: it had run out. */
 mw_status mw_ledger_renew(mw_member_state *member, const char *key, int64_t lifetime_ms);

@@ -10,11 +10,13 @@
 #include "group/pulse.h"
 #include "group/watch.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #define SHORTEST_TIMEOUT_MS 100
 #define LONGEST_TIMEOUT_MS 86400000
+#define SHORTEST_RENEWAL_TIMEOUT_MS 500
 #define WAIT_FOR_MAPPINGS MW_SECOND
 
 static mw_handle_pool members = MW_HANDLE_POOL("members", mw_member_state, MW_MAX_ENGINES);
@@ -46,25 +48,52 @@ static mw_status locate(mw_engine engine, mw_whereabouts *where)
     return status;
 }
 
-/* The caller's settings, and after them what a private engine for letters needs. */
+static size_t count_settings(const char *const *settings)
+{
+    size_t count = 0;
+    while (settings && settings[count])
+        count++;
+    return count;
+}
+
+/* Ours come last, and so count. NULL if memory ran out. */
+static const char **join_settings(const char *const *theirs, const char *const *ours)
+{
+    size_t first = count_settings(theirs);
+    size_t count = first + count_settings(ours);
+    const char **settings = calloc(count + 1, sizeof *settings);
+    for (size_t i = 0; settings && i < count; i++)
+        settings[i] = i < first ? theirs[i] : ours[i - first];
+    return settings;
+}
+
 static mw_status start_mail_engine(mw_member_state *member, const char *name,
                                    const char *const *theirs)
 {
     static const char *const ours[] = {
         "metrics=", "mooncake_peers=off", "tcp_threads=1", "tcp_connections=1", "spin=0", NULL};
-    size_t count = 0;
-    while (theirs && theirs[count])
-        count++;
-    const char **settings = malloc(count * sizeof *settings + sizeof ours);
+    const char **settings = join_settings(theirs, ours);
     if (!settings)
         return mw_fail_no_memory("settings");
-    for (size_t i = 0; i < count + MW_COUNT_OF(ours); i++)
-        settings[i] = i < count ? theirs[i] : ours[i - count];
     mw_status status =
         mw_engine_create(&MW_ENGINE_OPTIONS(.name = name, .protocol = "tcp", .settings = settings),
                          &member->mail.engine);
     free((void *)settings);
     return status == MW_OK ? locate(member->mail.engine, &member->mail.own) : status;
+}
+
+static mw_status open_store(mw_ledger *ledger, const char *url, const char *const *theirs)
+{
+    char patience[64];
+    snprintf(patience, sizeof patience, "metadata_timeout=%" PRId64 "ms",
+             ledger->renewal_timeout_ms);
+    const char **settings = join_settings(theirs, (const char *const[]){patience, NULL});
+    mw_status status =
+        settings ? mw_store_open(url, theirs, &ledger->store) : mw_fail_no_memory("settings");
+    if (status == MW_OK)
+        status = mw_store_open(url, settings, &ledger->lease_store);
+    free((void *)settings);
+    return status;
 }
 
 static mw_status open_ledger(mw_member_state *member, const mw_member_options *options,
@@ -85,9 +114,7 @@ static mw_status open_ledger(mw_member_state *member, const mw_member_options *o
     } else if (url && options->serves_store) {
         status = mw_fail(MW_ERR_INVALID, "a member serves only a " MW_LEDGER_SCHEME " store");
     } else if (url) {
-        status = mw_store_open(url, options->settings, &ledger->store);
-        if (status == MW_OK)
-            status = mw_store_open(url, options->settings, &ledger->lease_store);
+        status = open_store(ledger, url, options->settings);
     }
     return status == MW_OK ? start_mail_engine(member, listen_on, options->settings) : status;
 }
@@ -106,6 +133,9 @@ static mw_status configure(mw_member_state *member, const mw_member_options *opt
         options->timeout_ms ? options->timeout_ms * MW_MILLISECOND : settings.group_timeout;
     member->log_level = (mw_log_level)settings.log_level;
     member->ledger.timeout_ms = settings.metadata_timeout / MW_MILLISECOND;
+    member->ledger.renewal_timeout_ms =
+        MW_MIN(MW_MAX(member->timeout / 4 / MW_MILLISECOND, SHORTEST_RENEWAL_TIMEOUT_MS),
+               member->ledger.timeout_ms);
     member->ledger.last_question = mw_random_id() >> 2; /* not a past life's at this address */
     snprintf(member->prefix, sizeof member->prefix, "moonwire/%s%s", settings.cluster_id,
              *settings.cluster_id ? "/" : "");
@@ -172,6 +202,7 @@ static void stop(mw_member_state *member)
     mw_workers_destroy(&member->workers);
     mw_mail_destroy(&member->mail);
     mw_ledger_destroy(&member->ledger);
+    pthread_mutex_destroy(&member->burial_lock);
     pthread_mutex_destroy(&member->lock);
 }
 
@@ -190,8 +221,10 @@ mw_status mw_member_create(const mw_member_options *options, mw_member *member)
     mw_member_state *state = slot;
     *state = (mw_member_state){.fork_depth = mw_fork_depth(),
                                .renewed_at = -MW_NEVER / 2,
-                               .lock = PTHREAD_MUTEX_INITIALIZER};
+                               .lock = PTHREAD_MUTEX_INITIALIZER,
+                               .burial_lock = PTHREAD_MUTEX_INITIALIZER};
     mw_list_init(&state->groups);
+    mw_list_init(&state->resigning_groups);
     mw_list_init(&state->retired_pipes);
     mw_list_init(&state->graves);
     mw_workers_init(&state->workers);

@@ -42,11 +42,13 @@ struct mw_member_state {
 
     pthread_mutex_t lock;
     mw_list groups;
+    mw_list resigning_groups; /* each with a reference */
     mw_list retired_pipes;
 
     /* The watcher's: pipes that are kept for their inboxes' addresses alone. */
     mw_list graves;
     size_t grave_count;
+    pthread_mutex_t burial_lock; /* so that no new inbox gets such an address just before */
 };
 
 /* NULL, with the error message set, if the handle is bad. Leaving returns `status`. */
@@ -56,6 +58,12 @@ mw_status mw_member_leave(mw_member_state *member, mw_status status);
 static inline bool mw_member_is_closing(const mw_member_state *member)
 {
     return mw_latch_raised(&member->closing);
+}
+
+/* How long a record that says its last stays in the store, for the slowest rank to read. */
+static inline int64_t mw_member_afterlife_ms(const mw_member_state *member)
+{
+    return (member->timeout + 10 * MW_SECOND) / MW_MILLISECOND;
 }
 
 /* Has the watcher make its round now. */

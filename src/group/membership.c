@@ -8,6 +8,7 @@
 typedef struct rank_list {
     const int *ranks;
     size_t count;
+    unsigned holds; /* on the collectives, until the view has changed */
 } rank_list;
 
 static mw_status check_authority(mw_group_state *group, const mw_view *view)
@@ -19,26 +20,38 @@ static mw_status check_authority(mw_group_state *group, const mw_view *view)
 }
 
 /* Connecting shows that the newcomer is alive, and has somebody notice at once when it is not. */
+static mw_status check_newcomer(mw_group_state *group, const mw_seat *seat, int slot)
+{
+    if (seat->state == MW_SLOT_ACTIVE)
+        return MW_OK;
+    if (seat->state != MW_SLOT_WAITING)
+        return mw_fail(MW_ERR_CONFLICT, "nobody waits in slot %d of group %s", slot, group->name);
+    if (mw_mail_connect(group->member, &seat->mail) != MW_OK)
+        return mw_fail(MW_ERR_CONFLICT, "the rank that waits in slot %d does not answer: %s", slot,
+                       mw_last_error());
+    return MW_OK;
+}
+
 static mw_status activate(mw_group_state *group, mw_view *view, void *context)
 {
-    const rank_list *list = context;
-    uint64_t version = view->version;
+    rank_list *list = context;
     mw_status status = check_authority(group, view);
-    for (size_t i = 0; i < list->count && status == MW_OK; i++) {
-        int slot = list->ranks[i];
-        mw_seat *seat = &view->seats[slot];
-        if (seat->state == MW_SLOT_ACTIVE)
-            continue;
+    for (size_t i = 0; i < list->count && status == MW_OK; i++)
+        status = check_newcomer(group, &view->seats[list->ranks[i]], list->ranks[i]);
+    if (status != MW_OK)
+        return status;
+    uint64_t version = view->version;
+    uint64_t first_call = mw_driver_hold(group);
+    list->holds++;
+    for (size_t i = 0; i < list->count; i++) {
+        mw_seat *seat = &view->seats[list->ranks[i]];
         if (seat->state != MW_SLOT_WAITING)
-            return mw_fail(MW_ERR_CONFLICT, "nobody waits in slot %d of group %s", slot,
-                           group->name);
-        if (mw_mail_connect(group->member, &seat->mail) != MW_OK)
-            return mw_fail(MW_ERR_CONFLICT, "the rank that waits in slot %d does not answer: %s",
-                           slot, mw_last_error());
+            continue;
         seat->dismissed = false;
-        mw_view_set_state(view, slot, MW_SLOT_ACTIVE);
+        seat->first_call = first_call;
+        mw_view_set_state(view, list->ranks[i], MW_SLOT_ACTIVE);
     }
-    return status == MW_OK && view->version == version ? MW_PENDING : status;
+    return view->version == version ? MW_PENDING : MW_OK;
 }
 
 static mw_status deactivate(mw_group_state *group, mw_view *view, void *context)
@@ -69,6 +82,8 @@ static mw_status change(mw_group handle, mw_amendment amend, rank_list list)
     }
     if (status == MW_OK)
         status = mw_roster_amend(group, amend, &list);
+    for (; list.holds > 0; list.holds--)
+        mw_driver_resume(group);
     if (status == MW_ERR_NOT_FOUND)
         status = mw_fail(MW_ERR_INACTIVE, "group %s has not been founded", group->name);
     return mw_group_leave(group, status);
@@ -175,8 +190,11 @@ static mw_status give_up_seat(mw_group_state *group, mw_view *view, void *contex
     return MW_OK;
 }
 
-void mw_group_resign(mw_group_state *group)
+bool mw_group_resign(mw_group_state *group)
 {
-    if (mw_pulse_is_fresh(group->member) && !mw_ledger_is_gone(group->member))
-        mw_roster_amend(group, give_up_seat, NULL);
+    if (!mw_roster_has_seen_view(group) || mw_ledger_is_gone(group->member))
+        return true;
+    bool has_reached_store = mw_pulse_is_fresh(group->member) &&
+                             mw_roster_amend(group, give_up_seat, NULL) != MW_ERR_METADATA;
+    return has_reached_store || atomic_load(&group->roster.is_lost);
 }

@@ -9,9 +9,6 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "headings are sent as 
  * for a long one, waiting until it has landed costs less. */
 #define CHECKSUMMED_BYTES (17 * MW_KIB)
 
-/* Keeps what is in a mapped inbox within the caches, and the reader close behind the writer. */
-#define MAPPED_PIECE_BYTES (64 * MW_KIB)
-
 #define RETRY_PAUSE (50 * MW_MILLISECOND)
 
 static size_t slot_offset(uint64_t number, uint64_t slot_bytes)
@@ -158,9 +155,8 @@ char *mw_pipe_claim(mw_pipe *pipe, size_t *room)
     if (number > pipe->heard.consumed + MW_PIPE_SLOTS &&
         number > mw_pipe_read_receipt(pipe)->consumed + MW_PIPE_SLOTS)
         return NULL;
-    uint64_t slot_bytes = pipe->theirs.slot_bytes;
-    *room = pipe->lease ? MW_MIN(slot_bytes, MAPPED_PIECE_BYTES) : slot_bytes;
-    return pipe->outbox + slot_offset(number, slot_bytes) + sizeof(mw_heading);
+    *room = pipe->theirs.slot_bytes;
+    return pipe->outbox + slot_offset(number, *room) + sizeof(mw_heading);
 }
 
 void mw_pipe_post(mw_pipe *pipe, mw_heading heading)

@@ -75,10 +75,14 @@ void mw_pipe_accept(mw_pipe *pipe, const mw_offer *theirs)
 
 /* ---- Setting up ----------------------------------------------------------------------------- */
 
-static mw_status make_box(mw_engine engine, uint64_t slot_bytes, mw_access access, char **box)
+static mw_status make_box(mw_member_state *member, uint64_t slot_bytes, mw_access access,
+                          char **box)
 {
+    mw_engine engine = member->engine;
     void *memory = NULL;
+    pthread_mutex_lock(&member->burial_lock);
     mw_status status = mw_allocate(engine, mw_inbox_bytes(slot_bytes), NULL, &memory);
+    pthread_mutex_unlock(&member->burial_lock);
     if (status != MW_OK)
         return status;
     status = mw_register_batch(engine,
@@ -95,7 +99,7 @@ static mw_status offer_inbox(mw_pipe *pipe)
     mw_member_state *member = pipe->member;
     char *inbox = atomic_load(&pipe->inbox);
     mw_status status =
-        inbox ? MW_OK : make_box(member->engine, pipe->ours.slot_bytes, MW_READ_WRITE, &inbox);
+        inbox ? MW_OK : make_box(member, pipe->ours.slot_bytes, MW_READ_WRITE, &inbox);
     if (status != MW_OK)
         return status;
     atomic_store(&pipe->inbox, inbox);
@@ -122,7 +126,7 @@ static mw_status open_outbox(mw_pipe *pipe)
     if (status == MW_OK && info.incarnation != pipe->data.incarnation)
         status = mw_fail(MW_ERR_RESTARTED, "another process now has its address");
     if (status == MW_OK && mapped != MW_OK)
-        return make_box(engine, pipe->theirs.slot_bytes, MW_LOCAL_ONLY, &pipe->outbox);
+        return make_box(pipe->member, pipe->theirs.slot_bytes, MW_LOCAL_ONLY, &pipe->outbox);
     if (status == MW_OK)
         pipe->outbox = mapping;
     else if (mapped == MW_OK && mw_lease_release(engine, pipe->lease) == MW_OK)
@@ -275,10 +279,12 @@ void mw_pipes_sweep(mw_member_state *member)
         if (atomic_load(&pipe->with_worker) || !close_outbox(pipe))
             continue;
         char *inbox = atomic_load(&pipe->inbox);
-        if (inbox && !free_box(member->engine, inbox))
-            continue;
-        mw_list_remove(node);
-        bury(pipe, inbox);
+        pthread_mutex_lock(&member->burial_lock);
+        if (!inbox || free_box(member->engine, inbox)) {
+            mw_list_remove(node);
+            bury(pipe, inbox);
+        }
+        pthread_mutex_unlock(&member->burial_lock);
     }
     pthread_mutex_lock(&member->lock);
     mw_list_splice(&member->retired_pipes, &retired);

@@ -4,22 +4,29 @@
 
 struct mw_probe {
     atomic_uint references;
+    atomic_bool has_started;
     _Atomic mw_status outcome;
     mw_member_state *member;
     mw_whereabouts data;
 };
 
+static mw_status ask(const mw_member_state *member, const mw_whereabouts *data)
+{
+    mw_peer peer = 0;
+    mw_status status = mw_peer_open(member->engine, data->name, &peer);
+    if (status != MW_OK)
+        return status;
+    status = mw_peer_probe(member->engine, peer, member->timeout / 2 / MW_MILLISECOND);
+    mw_peer_close(member->engine, peer);
+    return status == MW_PENDING ? MW_ERR_TIMEOUT : status;
+}
+
 static void run(void *argument)
 {
     mw_probe *probe = argument;
-    mw_member_state *member = probe->member;
-    mw_peer peer = 0;
-    mw_status status = mw_peer_open(member->engine, probe->data.name, &peer);
-    if (status == MW_OK) {
-        status = mw_peer_probe(member->engine, peer, member->timeout / 2 / MW_MILLISECOND);
-        mw_peer_close(member->engine, peer);
-    }
-    atomic_store(&probe->outcome, status == MW_PENDING ? MW_ERR_TIMEOUT : status);
+    atomic_store(&probe->has_started, true);
+    if (atomic_load(&probe->references) > 1)
+        atomic_store(&probe->outcome, ask(probe->member, &probe->data));
     mw_probe_release(probe);
 }
 
@@ -33,6 +40,11 @@ mw_probe *mw_probe_start(mw_member_state *member, const mw_whereabouts *data)
         return probe;
     free(probe);
     return NULL;
+}
+
+bool mw_probe_has_started(const mw_probe *probe)
+{
+    return atomic_load(&probe->has_started);
 }
 
 mw_status mw_probe_outcome(const mw_probe *probe)

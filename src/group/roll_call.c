@@ -143,7 +143,9 @@ static bool take_ballot(mw_roll_call *roll, const char *payload, uint64_t bytes,
     if (bytes < sizeof theirs)
         return false;
     memcpy(&theirs, payload, sizeof theirs);
-    if (rider_bytes(&theirs) > MW_RIDER_BYTES || bytes != sizeof theirs + rider_bytes(&theirs))
+    bool may_have_rider =
+        can_ride(theirs.lowest) && compare_gists(&theirs.lowest, &theirs.highest) == 0;
+    if ((theirs.has_rider && !may_have_rider) || bytes != sizeof theirs + rider_bytes(&theirs))
         return false;
     if (with.brings_result) {
         roll->ballot = theirs;

@@ -26,6 +26,14 @@ mw_standing mw_roster_read(mw_group_state *group)
     return standing;
 }
 
+bool mw_roster_has_seen_view(mw_group_state *group)
+{
+    pthread_mutex_lock(&group->roster.lock);
+    bool has_seen_one = group->roster.identity != 0;
+    pthread_mutex_unlock(&group->roster.lock);
+    return has_seen_one;
+}
+
 mw_seat mw_roster_own_seat(mw_group_state *group, mw_slot_state state)
 {
     pthread_mutex_lock(&group->roster.lock);
@@ -274,12 +282,13 @@ static mw_status replace(mw_group_state *group, const char *old_text, const mw_v
                          mw_view *new)
 {
     char key[MW_MAX_KEY_BYTES];
-    char *text = NULL;
     new->revision++;
-    if (!is_deserted(new) && !(text = mw_view_encode(new)))
+    char *text = mw_view_encode(new);
+    if (!text)
         return mw_fail_no_memory("a group's view");
     mw_status status =
-        mw_ledger_swap(group->member, mw_roster_key(group, "view", key), old_text, text);
+        mw_ledger_swap(group->member, mw_roster_key(group, "view", key), old_text, text,
+                       is_deserted(new) ? mw_member_afterlife_ms(group->member) : 0);
     free(text);
     if (status != MW_OK)
         return status;

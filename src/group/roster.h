@@ -47,6 +47,8 @@ void mw_roster_drop_mask(mw_roster *roster);
 /* The view comes with a reference. */
 mw_standing mw_roster_read(mw_group_state *group);
 
+bool mw_roster_has_seen_view(mw_group_state *group);
+
 /* This rank's, as it would take it. */
 mw_seat mw_roster_own_seat(mw_group_state *group, mw_slot_state state);
 

@@ -6,9 +6,10 @@
 #define TREE_BYTES (256 * MW_KIB)
 #define HALVING_BYTES MW_MIB
 
-/* Within a host, a segment is still in the cache when it is passed on. Between hosts it is longer,
- * since the wire idles between steps. */
-#define NETWORK_SEGMENT_BYTES (8 * MW_MIB)
+/* Within a host, a share of a sum is still in the cache when it is passed on. Between hosts it is
+ * longer, since the wire idles between steps. */
+#define HOST_SHARE_BYTES (2 * MW_MIB)
+#define NETWORK_SHARE_BYTES (8 * MW_MIB)
 
 static int slot_at(const mw_plan *plan, int distance)
 {
@@ -61,8 +62,7 @@ typedef struct stripe {
 static stripe stripe_of(const mw_plan *plan, uint64_t number)
 {
     uint64_t shares = (uint64_t)plan->circle->count;
-    uint64_t bytes =
-        shares * (plan->circle->is_one_host ? MW_SEGMENT_BYTES : NETWORK_SEGMENT_BYTES);
+    uint64_t bytes = shares * (plan->circle->is_one_host ? HOST_SHARE_BYTES : NETWORK_SHARE_BYTES);
     return (stripe){segment(plan->task->input.first, number, bytes),
                     segment(plan->task->output.first, number, bytes), shares,
                     mw_type_bytes(plan->task->type)};

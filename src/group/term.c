@@ -45,10 +45,9 @@ static void draw_circle(mw_term *term, int rank)
 
 /* ---- Life ----------------------------------------------------------------------------------- */
 
-mw_status mw_term_init(mw_group_state *group, bool is_founder)
+mw_status mw_term_init(mw_group_state *group)
 {
     mw_term *term = &group->driver.term;
-    term->is_founding = is_founder;
     term->standing = mw_roster_read(group);
     term->circle.slots = calloc((size_t)group->capacity, sizeof *term->circle.slots);
     term->order = calloc((size_t)group->capacity, sizeof *term->order);
@@ -82,10 +81,9 @@ static void take_latest_view(mw_group_state *group)
         term->has_losses |= link->is_lost;
     }
     if (!stays) {
-        term->is_newcomer = !term->is_founding;
-        term->call = term->is_founding ? 1 : 0;
+        term->call = new->view->seats[group->rank].first_call;
+        term->is_uncertain = term->call == 0;
         term->uncounted_calls = 0;
-        term->is_founding = false;
     }
     term->standing = *new;
     mw_view_retain(new->view);
@@ -135,19 +133,23 @@ static bool has_view_for(mw_group_state *group, uint64_t number)
 
 void mw_term_follow_ranks(mw_group_state *group)
 {
+    mw_term *term = &group->driver.term;
     mw_term_follow_view(group);
     for (int slot = 0; slot < group->capacity; slot++) {
         mw_pipe *pipe = group->driver.links[slot].pipes[MW_LANE_COLLECTIVES];
         const mw_receipt *receipt = pipe ? mw_pipe_read_receipt(pipe) : NULL;
-        if (receipt && receipt->term > group->driver.term.number &&
-            has_view_for(group, receipt->term))
+        if (receipt && receipt->first_call != 0 && term->uncounted_calls > 0) {
+            mw_term_catch_up(term, receipt->first_call);
+            mw_term_enter(group, term->number + 1, MW_ERR_CANCELLED);
+        } else if (receipt && receipt->term > term->number && has_view_for(group, receipt->term)) {
             mw_term_enter(group, receipt->term, (mw_status)receipt->reason);
+        }
     }
 }
 
 void mw_term_count_calls(mw_term *term, uint64_t calls)
 {
-    if (term->is_newcomer && term->call == 0)
+    if (term->is_uncertain)
         term->uncounted_calls += calls;
     else
         term->call += calls;
@@ -157,6 +159,7 @@ void mw_term_catch_up(mw_term *term, uint64_t call)
 {
     term->call = call + term->uncounted_calls;
     term->uncounted_calls = 0;
+    term->is_uncertain = false;
 }
 
 /* ---- Within a call -------------------------------------------------------------------------- */

@@ -18,13 +18,13 @@ typedef struct mw_term {
     uint64_t *order; /* room for sorting the circle */
     bool has_losses;
 
-    uint64_t call; /* the first that has not ended. A newcomer has 0 until it hears better */
+    uint64_t call; /* the first that has not ended */
+    /* A newcomer whose seat does not say where it starts has call 0, until it hears better. */
+    bool is_uncertain;
     uint64_t uncounted_calls; /* that it gave up before then */
-    bool is_newcomer;         /* it has not been through a roll call */
-    bool is_founding;
 } mw_term;
 
-mw_status mw_term_init(mw_group_state *group, bool is_founder);
+mw_status mw_term_init(mw_group_state *group);
 void mw_term_destroy(mw_term *term);
 
 void mw_term_announce(const mw_term *term, mw_pipe *pipe);
@@ -38,7 +38,7 @@ void mw_term_follow_ranks(mw_group_state *group);
 
 void mw_term_count_calls(mw_term *term, uint64_t calls);
 
-/* Has a newcomer go on with the call that another rank is at. */
+/* Has an uncertain newcomer go on with the call that another rank is at. */
 void mw_term_catch_up(mw_term *term, uint64_t call);
 
 /* The next message of the current call, or NULL. */

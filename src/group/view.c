@@ -98,10 +98,11 @@ json_t *mw_seat_encode(const mw_seat *seat)
             return NULL;
         }
     }
-    return json_pack("{si sI sb sb s[sI] s[sI] so}", "state", seat->state, "token",
-                     (json_int_t)seat->token, "left", seat->has_left, "dismissed", seat->dismissed,
-                     "mail", seat->mail.name, (json_int_t)seat->mail.incarnation, "data",
-                     seat->data.name, (json_int_t)seat->data.incarnation, "accusers", accusers);
+    return json_pack("{si sI sI sb sb s[sI] s[sI] so}", "state", seat->state, "token",
+                     (json_int_t)seat->token, "first_call", (json_int_t)seat->first_call, "left",
+                     seat->has_left, "dismissed", seat->dismissed, "mail", seat->mail.name,
+                     (json_int_t)seat->mail.incarnation, "data", seat->data.name,
+                     (json_int_t)seat->data.incarnation, "accusers", accusers);
 }
 
 char *mw_view_encode(const mw_view *view)
@@ -142,18 +143,20 @@ mw_status mw_seat_decode(json_t *record, int capacity, mw_seat *seat)
 {
     json_int_t state = 0;
     json_int_t token = 0;
+    json_int_t first_call = 0;
     int has_left = 0;
     int dismissed = 0;
     json_t *mail = NULL;
     json_t *data = NULL;
     json_t *accusers = NULL;
-    if (json_unpack(record, "{sI sI sb sb so so so}", "state", &state, "token", &token, "left",
-                    &has_left, "dismissed", &dismissed, "mail", &mail, "data", &data, "accusers",
-                    &accusers) != 0 ||
+    if (json_unpack(record, "{sI sI sI sb sb so so so}", "state", &state, "token", &token,
+                    "first_call", &first_call, "left", &has_left, "dismissed", &dismissed, "mail",
+                    &mail, "data", &data, "accusers", &accusers) != 0 ||
         state < MW_SLOT_VACANT || state > MW_SLOT_FAILED || token == 0 || !json_is_array(accusers))
         return malformed();
     *seat = (mw_seat){.state = (mw_slot_state)state,
                       .token = (uint64_t)token,
+                      .first_call = (uint64_t)first_call,
                       .has_left = has_left,
                       .dismissed = dismissed};
     if (!decode_whereabouts(mail, &seat->mail) || !decode_whereabouts(data, &seat->data))

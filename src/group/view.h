@@ -18,9 +18,10 @@ typedef struct mw_whereabouts {
 
 typedef struct mw_seat {
     mw_slot_state state;
-    uint64_t token; /* new each time that a rank joins; 0 if the slot was never taken */
-    bool has_left;  /* it destroyed its group, and is about to be evicted */
-    bool dismissed; /* it is out because it was deactivated, and not because it failed */
+    uint64_t token;      /* new each time that a rank joins; 0 if the slot was never taken */
+    uint64_t first_call; /* the number of its first collective; 0 if the sponsor could not tell */
+    bool has_left;       /* it destroyed its group, and is about to be evicted */
+    bool dismissed;      /* it is out because it was deactivated, and not because it failed */
     mw_whereabouts mail, data;
     uint64_t accusers[MW_MAX_RANKS / 64]; /* the ranks that report they cannot reach it */
 } mw_seat;

@@ -103,7 +103,7 @@ static void measure_silence(const look *self, int64_t elapsed)
         mw_probe_release(file->probe);
         file->probe = NULL;
     }
-    bool counts = file->is_silent || file->probe;
+    bool counts = file->is_silent || (file->probe && mw_probe_has_started(file->probe));
     atomic_store(&file->silence, counts ? atomic_load(&file->silence) + elapsed : 0);
     bool is_suspect = file->is_silent || self->stuck_for >= beat_of(member) ||
                       mw_seat_accuser_count(self->seat) > 0;
@@ -204,13 +204,9 @@ static void look_around(mw_group_state *group, const mw_standing *standing)
 /* Announcements may be lost, so the view is also read now and then. */
 static void keep_view_fresh(mw_group_state *group)
 {
-    mw_roster *roster = &group->roster;
-    pthread_mutex_lock(&roster->lock);
-    bool has_seen_one = roster->identity != 0;
-    pthread_mutex_unlock(&roster->lock);
-    if (!has_seen_one || !has_store(group))
+    if (!mw_roster_has_seen_view(group) || !has_store(group))
         return;
-    bool is_stale = atomic_exchange(&roster->is_stale, false);
+    bool is_stale = atomic_exchange(&group->roster.is_stale, false);
     if (is_due(group->member, &group->lookout.refreshed_at) || is_stale)
         mw_roster_refresh(group);
 }
@@ -246,6 +242,7 @@ void *mw_watch(void *argument)
         mw_mail_tend(member);
         for (mw_group group = 0; (group = mw_group_after(member, group));)
             look_after(group);
+        mw_groups_finish_resigning(member);
         mw_pipes_sweep(member);
         mw_bell_await(&member->watch_bell, is_wanted, member, mw_now() + round_of(member));
     }

@@ -45,26 +45,45 @@ static void look_for_peer(mw_group_state *group, int slot)
     mw_view_release(standing.view);
 }
 
-static mw_status begin(mw_group_state *group, const mw_call *call, int64_t deadline,
+/* Takes what the task holds, in any case. */
+static mw_status queue(mw_group_state *group, mw_task *task, int64_t deadline,
                        mw_work_state **begun)
 {
     void *slot = NULL;
     mw_status status = mw_handle_create(&works, &slot);
-    if (status != MW_OK)
+    if (status != MW_OK) {
+        mw_task_destroy(task);
         return status;
+    }
     mw_work_state *work = slot;
     memset(work, 0, offsetof(mw_work_state, cause));
     work->group = group->handle;
     work->fork_depth = group->member->fork_depth;
-    status = mw_task_read(&work->task, call, group->rank, group->capacity);
-    if (status == MW_OK && !mw_task_is_collective(&work->task))
-        look_for_peer(group, work->task.peer);
-    if (status == MW_OK)
-        status = mw_driver_start(group, work, deadline);
+    work->task = *task;
+    if (!mw_task_is_collective(task))
+        look_for_peer(group, task->peer);
+    status = mw_driver_start(group, work, deadline);
     if (status != MW_OK)
         return leave(work, status);
     *begun = work;
     return MW_OK;
+}
+
+/* A sound collective counts even if this rank cannot take it on, since the others do. */
+static mw_status begin(mw_group_state *group, const mw_call *call, int64_t deadline,
+                       mw_work_state **begun)
+{
+    mw_task task;
+    mw_status status = mw_task_read(&task, call, group->rank, group->capacity);
+    if (status == MW_OK)
+        status = queue(group, &task, deadline, begun);
+    else
+        mw_task_destroy(&task);
+    bool lacked_means =
+        status == MW_ERR_NO_MEMORY || status == MW_ERR_LIMIT || status == MW_ERR_DEVICE;
+    if (lacked_means && mw_task_is_collective(&task))
+        mw_driver_forfeit(group);
+    return status;
 }
 
 /* Gives a handle if the call has not ended in time, or if `keeps_result`. */

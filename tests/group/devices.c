@@ -72,6 +72,23 @@ GROUP_TEST(a_call_can_be_cancelled_while_its_stream_is_stuck)
     PERFORM(all, work_among, .ranks = all);
 }
 
+static void meet_device_fault(const cue *told)
+{
+    attempt *made = prepare_mine(told->trial);
+    sim_gpu_fail_named("EventRecord", 1);
+    assert_status(mw_group_run(me.group, &made->call), MW_ERR_DEVICE);
+    discard(made);
+}
+
+GROUP_TEST(a_call_that_a_device_refuses_still_counts)
+{
+    rank_set all = FOUND(.ranks = 2);
+    BEGIN(ONE(0), make_call, .trial = roll_call(64), .status = MW_ERR_CANCELLED);
+    PERFORM(ONE(1), meet_device_fault, .trial = roll_call(64));
+    await(ONE(0));
+    PERFORM(all, work_among, .ranks = all);
+}
+
 static void watch_staging(const cue *told)
 {
     succeed(roll_call(8 * MIB));

@@ -65,7 +65,8 @@ static void remake_group(const cue *told)
     for (int turn = 0; turn < 10; turn++) {
         assert_ok(mw_group_destroy(me.group));
         create(&(cue){.number = me.rank, .ranks = me.active});
-        succeed(roll_call(64));
+        if (turn % 3 == 0)
+            succeed(roll_call(64));
     }
 }
 

@@ -120,6 +120,51 @@ GROUP_TEST(a_deactivated_rank_is_told_and_may_join_again)
     }
 }
 
+static void give_up_call(const cue *told)
+{
+    start_alone(told);
+    assert_ok(mw_work_release(held->work));
+    discard(held);
+}
+
+GROUP_TEST(a_newcomer_is_in_step_even_if_its_first_call_is_given_up)
+{
+    trial first = roll_call(MIB); /* too long to succeed without the rank that gives up */
+    for (int quitter = 0; quitter < 2; quitter++) {
+        PERFORM(FOUND(.ranks = 1, .capacity = 2), work_among, .ranks = ONE(0));
+        fill_slot(1, 0);
+        PERFORM(ONE(quitter), give_up_call, .trial = first);
+        PERFORM(ONE(!quitter), make_call, .trial = first, .status = MW_ERR_CANCELLED);
+        PERFORM(FIRST(2), work_among, .ranks = FIRST(2));
+        assert_int_equal(dismiss_all(state), 0);
+    }
+}
+
+static void count_on(const cue *told)
+{
+    me.active = told->ranks;
+}
+
+GROUP_TEST(a_newcomer_joins_the_call_that_its_sponsor_is_waiting_in)
+{
+    rank_set founders = FOUND(.ranks = 2, .capacity = 3);
+    PERFORM(founders, work_among, .ranks = founders);
+    PERFORM(ONE(0), start_alone, .trial = roll_call(MIB));
+    fill_slot(2, 0);
+    await_masks(FIRST(3), FIRST(3));
+    PERFORM(FIRST(3), count_on, .ranks = FIRST(3));
+    PERFORM(ONE(1) | ONE(2), make_call, .trial = roll_call(MIB));
+    PERFORM(ONE(0), conclude_held, .status = MW_OK);
+    PERFORM(FIRST(3), work_among, .ranks = FIRST(3));
+}
+
+GROUP_TEST(the_last_ranks_are_told_when_all_are_deactivated)
+{
+    rank_set all = FOUND(.ranks = 2, .has_keeper = true);
+    PERFORM(ONE(0), deactivate, .ranks = all);
+    PERFORM(ONE(1), check_dropped, 0);
+}
+
 /* Sums ones until the newcomer is among them, which all must see in the same call. */
 static void count_heads(const cue *told)
 {

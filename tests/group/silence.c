@@ -70,6 +70,58 @@ GROUP_TEST(nobody_is_evicted_when_the_store_is_silent_and_comes_back)
     PERFORM(all, work_among, .ranks = all);
 }
 
+GROUP_TEST(a_rank_that_leaves_while_the_store_is_silent_is_out_once_that_is_back)
+{
+    FOUND(.ranks = 3, .timeout_ms = SHORT_TIMEOUT_MS, .has_keeper = true);
+    stop_process(KEEPER, SIGSTOP);
+    sleep_ms(SHORT_TIMEOUT_MS / 2);
+    PERFORM(ONE(2), destroy_group, 0);
+    resume_process(KEEPER);
+    PERFORM(FIRST(2), outlive, .trial = roll_call(64), .ranks = ONE(2));
+}
+
+/* More than a member has workers, each of which will be stuck on the silent rank. */
+static mw_group side_groups[40];
+
+static void found_side_groups(const cue *told)
+{
+    for (size_t i = 0; i < COUNT_OF(side_groups); i++) {
+        char name[16];
+        snprintf(name, sizeof name, "side-%zu", i);
+        assert_ok(mw_group_create(
+            me.member, &MW_GROUP_OPTIONS(.name = name, .rank = me.group ? me.rank : 2, .ranks = 3),
+            &side_groups[i]));
+    }
+}
+
+static void wait_in_side_groups(const cue *told)
+{
+    mw_work works[COUNT_OF(side_groups)];
+    for (size_t i = 0; i < COUNT_OF(side_groups); i++)
+        assert_ok(mw_group_submit(
+            side_groups[i], &MW_CALL(.kind = MW_RECEIVE, .type = MW_UINT8, .peer = 2), &works[i]));
+    held = submit(message(MW_RECEIVE, 2, 1, 64));
+    for (size_t i = 0; i < COUNT_OF(side_groups); i++) {
+        assert_status(mw_work_wait(works[i], MW_FOREVER), MW_ERR_RANK_FAILED);
+        assert_ok(mw_work_release(works[i]));
+    }
+}
+
+GROUP_TEST(a_late_rank_is_not_blamed_for_the_silence_of_another)
+{
+    rank_set all = FOUND(.ranks = 3, .timeout_ms = SHORT_TIMEOUT_MS);
+    PERFORM(all, work_among, .ranks = all);
+    enlist_another(NEWCOMER);
+    PERFORM(FIRST(2) | ONE(NEWCOMER), found_side_groups, 0);
+    stop_process(NEWCOMER, SIGSTOP);
+    PERFORM(FIRST(2), wait_in_side_groups, 0);
+    kill_process(NEWCOMER, SIGKILL);
+    for_each_rank(rank, FIRST(2))
+        PERFORM(ONE(2), make_call, .trial = message(MW_SEND, rank, 1, 64));
+    PERFORM(FIRST(2), conclude_held, .status = MW_OK);
+    PERFORM(all, work_among, .ranks = all);
+}
+
 static void call_without_store(const cue *told)
 {
     me.doomed = ONE(0);

@@ -4,8 +4,10 @@
 
 static const char sample[] =
     "{\"format\":1,\"identity\":-2,\"revision\":9,\"version\":5,\"epoch\":4,\"keeps_failed\":true,"
-    "\"seats\":[{\"state\":1,\"token\":7,\"left\":false,\"dismissed\":false,\"mail\":[\"a:1\",11],"
-    "\"data\":[\"a:2\",12],\"accusers\":[2]},null,{\"state\":3,\"token\":8,\"left\":true,"
+    "\"seats\":[{\"state\":1,\"token\":7,\"first_call\":1,\"left\":false,\"dismissed\":false,"
+    "\"mail\":[\"a:1\",11],"
+    "\"data\":[\"a:2\",12],\"accusers\":[2]},null,{\"state\":3,\"token\":8,\"first_call\":6,"
+    "\"left\":true,"
     "\"dismissed\":true,\"mail\":[\"b:1\",13],\"data\":[\"b:2\",14],\"accusers\":[]}]}";
 
 static mw_status decode_only(const char *text)
@@ -42,6 +44,7 @@ TEST(a_view_is_read_and_written_as_format_1)
     assert_int_equal(mw_seat_accuser_count(&view->seats[0]), 1);
     assert_int_equal(view->seats[1].state, MW_SLOT_VACANT);
     assert_int_equal(view->seats[2].state, MW_SLOT_FAILED);
+    assert_int_equal(view->seats[2].first_call, 6);
     assert_true(view->seats[2].has_left && view->seats[2].dismissed);
     char *text = mw_view_encode(view);
     assert_string_equal(text, sample);
