@@ -82,7 +82,8 @@ static void note_end(contact *known)
     mw_member_alert(known->member);
 }
 
-/* Another engine at the same address proves that the one before it has ended. */
+/* Another engine at the same address proves that the one before it has ended. The same one proves
+ * that it has not, whatever a firewall made us think. */
 static mw_peer_info look_at(contact *known)
 {
     mw_peer_info info = MW_PEER_INFO;
@@ -91,6 +92,8 @@ static mw_peer_info look_at(contact *known)
         note_end(known);
         known->incarnation = info.incarnation;
     }
+    if (info.connected && !info.hung_up && known->ended_incarnation == info.incarnation)
+        known->ended_incarnation = 0;
     return info;
 }
 
@@ -183,6 +186,15 @@ int64_t mw_mail_ended_at(mw_member_state *member, const mw_whereabouts *who)
     int64_t ended_at = has_ended ? known->ended_at : 0;
     pthread_mutex_unlock(&member->mail.lock);
     return ended_at;
+}
+
+void mw_mail_doubt_end(mw_member_state *member, const mw_whereabouts *who)
+{
+    pthread_mutex_lock(&member->mail.lock);
+    contact *known = find(&member->mail, who->name);
+    if (known && known->incarnation == who->incarnation)
+        known->ended_incarnation = 0;
+    pthread_mutex_unlock(&member->mail.lock);
 }
 
 void mw_mail_tend(mw_member_state *member)

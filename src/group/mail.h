@@ -38,6 +38,9 @@ void mw_mail_befriend(mw_member_state *member, const char *name);
 /* When that member was found to have ended, or 0. An incarnation of 0 matches any. */
 int64_t mw_mail_ended_at(mw_member_state *member, const mw_whereabouts *who);
 
+/* For a member that has given a sign of life. If it has ended, that is soon found again. */
+void mw_mail_doubt_end(mw_member_state *member, const mw_whereabouts *who);
+
 /* The watcher's: releases what has been delivered, and looks into closed connections. */
 void mw_mail_tend(mw_member_state *member);
 

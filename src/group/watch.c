@@ -167,10 +167,14 @@ static void look_at(look *self, int distance, int64_t elapsed)
                       self->grounds ? self->grounds : "most ranks cannot reach it");
 }
 
-static mw_file *file_on(mw_group_state *group, int slot, uint64_t token)
+/* `seat` is NULL if there is nobody to watch. */
+static mw_file *file_on(mw_group_state *group, int slot, const mw_seat *seat)
 {
+    uint64_t token = seat ? seat->token : 0;
     mw_file *file = &group->lookout.files[slot];
     if (file->token != token) {
+        if (seat)
+            mw_mail_doubt_end(group->member, &seat->mail);
         mw_probe_release(file->probe);
         file->token = token;
         file->probe = NULL;
@@ -191,7 +195,7 @@ static void look_around(mw_group_state *group, const mw_standing *standing)
         int slot = (group->rank + step) % group->capacity;
         const mw_seat *seat = &standing->view->seats[slot];
         bool is_watched = standing->is_active && mw_seat_is_occupied(seat);
-        mw_file *file = file_on(group, slot, is_watched ? seat->token : 0);
+        mw_file *file = file_on(group, slot, is_watched ? seat : NULL);
         if (!is_watched)
             continue;
         look one = {group, standing, slot,

@@ -2,6 +2,8 @@
  * library's allocations through here; under AddressSanitizer, a leak fails the program. */
 #include "support/check.h"
 
+#include <moonwire/group.h>
+
 #include <stdatomic.h>
 #include <sys/resource.h>
 
@@ -108,7 +110,56 @@ static mw_status live_a_life(void)
     return status;
 }
 
-static void fail_each_allocation(bool persist)
+static mw_status join_two_ranks(mw_member members[2], mw_group groups[2])
+{
+    mw_member_options options =
+        MW_MEMBER_OPTIONS(.settings = SETTINGS("log_level=error", "connect_timeout=100ms",
+                                               "stall_timeout=250ms", "metadata_timeout=100ms"));
+    mw_member_info info = MW_MEMBER_INFO;
+    mw_status status = mw_member_create(&options, &members[0]);
+    status = status ? status : mw_member_query(members[0], &info);
+    options.store = info.store;
+    status = status ? status : mw_member_create(&options, &members[1]);
+    for (int rank = 0; rank < 2 && status == MW_OK; rank++)
+        status = mw_group_create(members[rank],
+                                 &MW_GROUP_OPTIONS(.name = "pair", .rank = rank, .ranks = 1,
+                                                   .capacity = 2, .timeout_ms = 100,
+                                                   .flags = rank ? MW_GROUP_JOINS_LATER : 0),
+                                 &groups[rank]);
+    status = status ? status : mw_group_join(groups[1], 0);
+    status = status != MW_PENDING ? status : mw_group_activate(groups[0], &(int){1}, 1);
+    return status ? status : mw_group_join(groups[1], 100);
+}
+
+/* A rank that lacks memory for good may never answer, and a late rank is waited for without limit.
+ */
+static mw_status live_as_group(void)
+{
+    mw_member members[2] = {0};
+    mw_group groups[2] = {0};
+    mw_work works[2] = {0};
+    int32_t sums[2] = {1, 2};
+    mw_status status = join_two_ranks(members, groups);
+    for (int rank = 0; rank < 2 && status == MW_OK; rank++)
+        status =
+            mw_group_submit(groups[rank],
+                            &MW_CALL(.kind = MW_ALL_REDUCE, .type = MW_INT32, .reduction = MW_SUM,
+                                     .input = &sums[rank], .output = &sums[rank], .count = 1),
+                            &works[rank]);
+    for (int rank = 0; rank < 2 && status == MW_OK; rank++)
+        status = mw_work_wait(works[rank], atomic_load(&failures_persist) ? 100 : PATIENCE_MS);
+    for (int rank = 1; rank >= 0; rank--) {
+        if (works[rank])
+            assert_ok(mw_work_release(works[rank]));
+        if (members[rank])
+            assert_ok(mw_member_destroy(members[rank]));
+    }
+    assert_true(status != MW_OK || (sums[0] == 3 && sums[1] == 3));
+    assert_true(status != MW_PENDING || !works[0] || atomic_load(&failures_persist));
+    return status;
+}
+
+static void fail_each_allocation(mw_status (*live)(void), bool persist)
 {
     size_t descriptors = count_in_proc(getpid(), "fd");
     long errors = 0;
@@ -116,7 +167,7 @@ static void fail_each_allocation(bool persist)
     for (long number = 1;; number++) {
         atomic_store(&allocations, 0);
         atomic_store(&first_failure, number);
-        errors += live_a_life() != MW_OK;
+        errors += live() != MW_OK;
         atomic_store(&first_failure, 0);
         assert_int_equal(count_in_proc(getpid(), "fd"), descriptors);
         if (atomic_load(&allocations) < number)
@@ -127,12 +178,22 @@ static void fail_each_allocation(bool persist)
 
 TEST(each_allocation_fails_in_turn)
 {
-    fail_each_allocation(false);
+    fail_each_allocation(live_a_life, false);
 }
 
 TEST(memory_runs_out_for_good_at_each_point)
 {
-    fail_each_allocation(true);
+    fail_each_allocation(live_a_life, true);
+}
+
+TEST(each_allocation_of_a_group_fails_in_turn)
+{
+    fail_each_allocation(live_as_group, false);
+}
+
+TEST(a_group_runs_out_of_memory_for_good_at_each_point)
+{
+    fail_each_allocation(live_as_group, true);
 }
 
 TEST(descriptors_run_out_at_each_point)

@@ -37,8 +37,10 @@ static void plug_in(int process)
 {
     pid_t pid = pid_of(process);
     PERFORM(ONE(process), leave_network, 0);
-    run_ip("link add name port%d type veth peer name cable netns %d", pid, pid);
-    run_ip("link set dev port%d master " BRIDGE " up", pid);
+    /* An earlier test's namespace may linger, and would answer for the address with resets. */
+    run_ip("link delete dev port%d 2>/dev/null || true", process);
+    run_ip("link add name port%d type veth peer name cable netns %d", process, pid);
+    run_ip("link set dev port%d master " BRIDGE " up", process);
     PERFORM(ONE(process), take_address, .number = process);
 }
 
