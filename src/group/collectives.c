@@ -63,9 +63,10 @@ static void count_the_cancelled(mw_group_state *group, const mw_work_state *next
 void mw_collectives_cancel(mw_group_state *group, mw_work_state *work)
 {
     mw_collectives *self = &group->driver.collectives;
-    if (work == mw_first_work(&self->queue) && self->phase == MW_PHASE_DELIVERY)
+    bool is_first = self->queue.next == &work->node;
+    if (is_first && self->phase == MW_PHASE_DELIVERY)
         count_up_to(group, work->ticket);
-    else if (work == mw_first_work(&self->queue))
+    else if (is_first)
         self->phase = MW_PHASE_BETWEEN;
     mw_driver_end(group, work, MW_ERR_CANCELLED, -1);
     if (self->phase == MW_PHASE_BETWEEN)

@@ -366,11 +366,16 @@ static mw_status find_view(founding *self)
     return mw_fail(invitation.verdict, "rank 0 has given up: %s", invitation.cause);
 }
 
+static bool is_seated(const founding *self)
+{
+    return self->view && self->view->capacity == self->own.capacity &&
+           mw_view_seats(self->view, self->group->rank, self->own.seat.token);
+}
+
 static mw_status attend(founding *self)
 {
     mw_status status = persist(self, find_view, self->deadline);
-    if (status == MW_OK && (self->view->capacity != self->own.capacity ||
-                            !mw_view_seats(self->view, self->group->rank, self->own.seat.token)))
+    if (status == MW_OK && !is_seated(self))
         status = mw_fail(MW_ERR_CONFLICT, "the group was founded without this process");
     if (status != MW_OK)
         return self->own.identity ? withdraw(self, status) : status;

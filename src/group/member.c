@@ -60,10 +60,13 @@ static size_t count_settings(const char *const *settings)
 static const char **join_settings(const char *const *theirs, const char *const *ours)
 {
     size_t first = count_settings(theirs);
-    size_t count = first + count_settings(ours);
-    const char **settings = calloc(count + 1, sizeof *settings);
-    for (size_t i = 0; settings && i < count; i++)
-        settings[i] = i < first ? theirs[i] : ours[i - first];
+    size_t rest = count_settings(ours);
+    const char **settings = calloc(first + rest + 1, sizeof *settings);
+    if (!settings)
+        return NULL;
+    if (theirs)
+        memcpy(settings, theirs, first * sizeof *settings);
+    memcpy(settings + first, ours, rest * sizeof *settings);
     return settings;
 }
 

@@ -69,8 +69,8 @@ typedef struct mw_pipe {
 
     /* While `with_worker`, a worker that sets the pipe up owns these. */
     atomic_bool with_worker;
-    _Atomic(char *) inbox;
     bool is_offered;
+    _Atomic(char *) inbox;
     mw_peer peer;
     mw_lease lease;
     char *outbox; /* the mapping, or the mirror */
@@ -84,10 +84,10 @@ typedef struct mw_pipe {
     mw_list node; /* among the busy pipes, or the retired */
     bool is_ready;
     bool is_failing;
+    bool owes_receipt;
     uint64_t sent;
     mw_receipt own, heard;
     uint64_t reported; /* own.consumed, as last sent */
-    bool owes_receipt;
     mw_flight flights[MW_PIPE_SLOTS], receipt_flight;
 } mw_pipe;
 

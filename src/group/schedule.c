@@ -98,7 +98,7 @@ static bool all_reduce_by_ring(const mw_plan *plan, uint64_t number, mw_step *st
 /* For a power of two: the ring's traffic, in a logarithmic number of steps. */
 static bool all_reduce_by_halving(const mw_plan *plan, uint64_t number, mw_step *step)
 {
-    uint64_t levels = doublings_to(plan->circle->count);
+    uint64_t levels = (uint64_t)__builtin_ctz((unsigned)plan->circle->count);
     uint64_t turn = number % (2 * levels);
     stripe cut = stripe_of(plan, number / (2 * levels));
     if (cut.input.bytes == 0)

@@ -16,7 +16,7 @@ static bool is_calm(void)
 
 static uint32_t filler(int rank, uint32_t turn, size_t index)
 {
-    return (uint32_t)((turn * 2654435761U + index) * (2 * rank + 1));
+    return (uint32_t)((turn * 2654435761UL + index) * (2 * rank + 1));
 }
 
 static void fill(uint32_t *words, size_t count, uint32_t turn, bool would_stop)

@@ -87,7 +87,8 @@ static void try_every_reduction(const cue *told)
         for (mw_reduction reduction = MW_SUM; reduction <= MW_AVERAGE; reduction++) {
             for (size_t i = 0; i < 2 * COUNT_OF(kinds); i++, seed++)
                 succeed((trial){kinds[i / 2], type, reduction, (int)(seed / 6 % 3),
-                                i % 2 ? 40 * KIB / width_of(type) + 1 : 37, seed / 6 % 2, seed});
+                                i % 2 ? 40 * KIB / width_of(type) + 1 : 37, seed / 6 % 2,
+                                .seed = seed});
         }
     }
 }
@@ -126,7 +127,8 @@ GROUP_TEST(sums_that_round_have_the_same_bits_on_every_rank)
 static void try_long_parts(const cue *told)
 {
     for (mw_call_kind kind = MW_GATHER; kind <= MW_ALL_TO_ALL; kind++)
-        succeed((trial){kind, MW_INT32, MW_SUM, 1, 600001, kind % 2 ? UNEVEN : IN_PLACE, kind});
+        succeed(
+            (trial){kind, MW_INT32, MW_SUM, 1, 600001, kind % 2 ? UNEVEN : IN_PLACE, .seed = kind});
 }
 
 GROUP_TEST(parts_of_several_megabytes_arrive_whole)

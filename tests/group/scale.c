@@ -47,7 +47,7 @@ static size_t peak_memory(void)
     return usage.ru_maxrss * KIB;
 }
 
-static void run_every_kind(uint8_t *input, uint8_t *output, size_t bytes)
+static void run_every_kind(const uint8_t *input, uint8_t *output, size_t bytes)
 {
     for (mw_call_kind kind = MW_BROADCAST; kind <= MW_ALL_TO_ALL; kind++) {
         assert_ok(mw_group_run(me.group,

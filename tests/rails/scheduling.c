@@ -30,7 +30,7 @@ MODEL_TEST(only_the_last_slice_for_each_rail_may_be_cut_in_quarters)
     connect_with("model", NULL);
     warm_up_until_used(0xf);
     move_and_check(MW_READ, BYTES);
-    assert_in_range(model.requests, SLICES, SLICES + 3 * model.nic_count);
+    assert_in_range(model.requests, SLICES, SLICES + 3UL * model.nic_count);
     assert_true(model.chains < SLICES / 3);
 }
 

@@ -21,7 +21,7 @@ static mw_status decode_only(const char *text)
 
 static mw_status decode_with(const char *original, const char *replacement)
 {
-    char text[sizeof sample + 2 * MW_NAME_SIZE];
+    char text[sizeof sample + 2UL * MW_NAME_SIZE];
     const char *found = strstr(sample, original);
     assert_non_null(found);
     snprintf(text, sizeof text, "%.*s%s%s", (int)(found - sample), sample, replacement,

@@ -13,7 +13,7 @@ __extension__ typedef unsigned __int128 rank_set;
 #define ONE(rank) ((rank_set)1 << (rank))
 #define FIRST(ranks) (ONE(ranks) - 1)
 #define for_each_rank(rank, set)                                                                   \
-    for (int rank = 0; (rank) < MOST_RANKS; (rank)++)                                              \
+    for (int(rank) = 0; (rank) < MOST_RANKS; (rank)++)                                             \
         if (has_rank(set, rank))
 
 static inline bool has_rank(rank_set set, int rank)
@@ -32,8 +32,8 @@ typedef struct trial {
     int peer;
     uint64_t count;
     layout layout;
-    uint64_t seed;
     bool inexact; /* sums that depend on their order, and so have no expectation */
+    uint64_t seed;
 } trial;
 
 /* Where trials keep their buffers. */
