@@ -67,13 +67,41 @@ static void on_lost(mw_channel *channel, mw_status status, const char *cause)
     mw_session_fail(channel->owner, status, recovery_from(status), "%s", cause);
 }
 
-static void on_control_lost(mw_channel *channel, mw_status status, const char *cause)
+static void note_how_it_ended(const mw_channel *channel)
 {
     mw_peer_state *peer = channel->owner;
     mw_peer_lock(peer);
     peer->hung_up = channel->closed_by_peer || channel->reset_by_peer;
     mw_peer_unlock(peer);
+}
+
+static void on_control_lost(mw_channel *channel, mw_status status, const char *cause)
+{
+    mw_peer_state *peer = channel->owner;
+    if (peer->session.control_works)
+        note_how_it_ended(channel);
+    peer->session.control_works = false;
     on_lost(channel, status, cause);
+}
+
+void mw_dialer_close_old(mw_peer_state *peer)
+{
+    mw_channel_close(peer->session.old_channel);
+    peer->session.old_channel = NULL;
+}
+
+static void on_old_answer(mw_channel *channel, const mw_message *message)
+{
+    (void)channel;
+    (void)message;
+}
+
+static void on_old_lost(mw_channel *channel, mw_status status, const char *cause)
+{
+    (void)status;
+    (void)cause;
+    note_how_it_ended(channel);
+    mw_dialer_close_old(channel->owner);
 }
 
 static void attempt_failed(mw_peer_state *peer, mw_status status, const char *cause);
@@ -94,6 +122,8 @@ static void on_welcome(mw_channel *channel, const mw_message *message)
         return;
     }
     channel->handler = &connected;
+    peer->session.control_works = true;
+    mw_dialer_close_old(peer);
     peer->session.dialect = MW_DIALECT_MOONWIRE;
     peer->session.replaced = false;
     peer->session.attempt_deadline = peer->session.connect_deadline;
@@ -109,6 +139,7 @@ static void close_control(mw_session *session)
 {
     mw_channel_close(session->channel);
     session->channel = NULL;
+    session->control_works = false;
 }
 
 static void greet(mw_peer_state *peer)
@@ -348,8 +379,18 @@ void mw_dialer_drop_streams(mw_route *route)
     }
 }
 
+/* A process that ends loses its connections one by one, and a transport may notice first. Only the
+ * control connection's own end tells that from a cut network, so it is left to come. */
 void mw_dialer_hang_up(mw_peer_state *peer)
 {
-    peer->session.on_found = NULL;
-    close_control(&peer->session);
+    static const mw_channel_handler old = {
+        .message = on_old_answer, .broken = on_old_lost, .max_body_bytes = MW_MAX_BODY_BYTES};
+    mw_session *session = &peer->session;
+    session->on_found = NULL;
+    if (session->control_works && peer->fault.status == MW_ERR_UNREACHABLE) {
+        session->old_channel = session->channel;
+        session->old_channel->handler = &old;
+        session->channel = NULL;
+    }
+    close_control(session);
 }

@@ -13,8 +13,10 @@ void mw_dialer_check_deadline(mw_peer_state *peer, int64_t now);
 void mw_dialer_join(mw_route *route, uint32_t stream);
 void mw_dialer_drop_streams(mw_route *route);
 
-/* Closes the control connection. */
+/* Gives up the control connection. One that may yet be closed from the far end is only set aside,
+ * until the next welcome or mw_dialer_close_old(). */
 void mw_dialer_hang_up(mw_peer_state *peer);
+void mw_dialer_close_old(mw_peer_state *peer);
 
 /* Connects to the address in use, and says nothing. This one leaves a failure to its caller. */
 mw_status mw_dialer_open(mw_peer_state *peer, const mw_channel_handler *handler,

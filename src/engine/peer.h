@@ -73,6 +73,7 @@ typedef struct mw_session {
     mw_task chore;
     mw_ticker ticker;
     mw_channel *channel;
+    mw_channel *old_channel; /* of the last link, kept only to see how it ends */
     struct mw_lookup *lookup;
     void (*on_found)(mw_peer_state *, const struct mw_location *); /* NULL unless it is awaited */
     mw_dialect dialect;  /* as of the last connection, or a guess for the one being made */
@@ -87,8 +88,9 @@ typedef struct mw_session {
     int64_t redial_at;      /* while requests wait for the peer to come back */
     uint64_t unanswered;
     bool was_up;
-    bool ended_by_us; /* the last link, which worked, to stop a transfer */
-    bool welcomed;    /* on this connection */
+    bool control_works; /* it has been welcomed, and has not broken */
+    bool ended_by_us;   /* the last link, which worked, to stop a transfer */
+    bool welcomed;      /* on this connection */
     uint64_t ticket;
     uint64_t epoch;
     uint64_t last_sequence;

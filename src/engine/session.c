@@ -171,6 +171,7 @@ void mw_session_end(mw_peer_state *peer, mw_status status, const char *cause, bo
     mw_peer_unlock(peer);
     if (broken)
         tear_down(peer);
+    mw_dialer_close_old(peer);
 }
 
 /* ---- Coming up ------------------------------------------------------------------------------ */
