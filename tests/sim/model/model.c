@@ -41,7 +41,12 @@ typedef struct region {
     uint64_t start, end;
     bool for_probes; /* the scheduler's own, whose bytes many threads overwrite and none uses */
     int device;      /* -1 for host memory */
+    atomic_bool removed;
+    struct region *next_removed;
 } region;
+
+/* A probe may be on its way to an engine that has ended, so its key must stay readable. */
+static _Atomic(region *) removed_probe_regions;
 
 /* ---- NICs and memory ------------------------------------------------------------------------ */
 
@@ -118,7 +123,11 @@ static bool remove_region(void *handle)
 {
     region *range = handle;
     model.registered -= range->end - range->start;
-    free(range);
+    range->removed = true;
+    if (range->for_probes)
+        range->next_removed = atomic_exchange(&removed_probe_regions, range);
+    else
+        free(range);
     return true;
 }
 
@@ -178,8 +187,9 @@ static void carry_out(const mw_fabric_request *request)
 {
     const region *local = mw_pointer(request->local_key);
     const region *remote = mw_pointer(request->remote_key);
-    if (request->local < local->start || request->local + request->length > local->end ||
-        request->remote < remote->start || request->remote + request->length > remote->end)
+    if (local->removed || request->local < local->start ||
+        request->local + request->length > local->end || request->remote < remote->start ||
+        request->remote + request->length > remote->end)
         abort();
     bool reads = request->op == MW_READ;
     _Atomic uint64_t *longest = reads ? &model.longest_read : &model.longest_write;
