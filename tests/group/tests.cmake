@@ -29,7 +29,7 @@ set(with_store ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/support/stor
 moonwire_test(group.calls.shm test_group_calls shm)
 moonwire_test(group.members.shm test_group_members shm)
 moonwire_test(group.silence.shm test_group_silence shm)
-if(NOT MOONWIRE_SANITIZE MATCHES thread)
+if(NOT MOONWIRE_SANITIZE MATCHES thread) # which takes polling an inbox that TCP fills for a race
   moonwire_test(group.calls.tcp test_group_calls tcp)
   moonwire_test(group.members.tcp test_group_members tcp)
   moonwire_test(group.etcd ${with_store} etcd $<TARGET_FILE:test_group_store> tcp)
