@@ -1,6 +1,6 @@
 /* A peer's connections over time: making them, watching them, and recovering when they break.
  *
- * There is one way to recover. Whatever goes wrong, all connections to the peer are dropped, and
+ * There is one way to recover. Whatever goes wrong, all connections to the peer are given up, and
  * the next greeting has the target retire them too before it answers. Only then is anything sent
  * again, so a late copy can never overwrite a newer one. */
 #ifndef MW_ENGINE_SESSION_H
