@@ -114,6 +114,8 @@ GROUP_TEST(a_deactivated_rank_is_told_and_may_join_again)
         PERFORM(turn == 2 ? ONE(leaver) : rest, deactivate, .ranks = ONE(leaver));
         PERFORM(ONE(leaver), conclude_held, .status = MW_ERR_INACTIVE);
         PERFORM(ONE(leaver), check_dropped, 0);
+        if (turn == 2) /* until the others have heard, its last call rightly clashes with theirs */
+            PERFORM(rest, await_state, .ranks = ONE(leaver), .number = MW_SLOT_VACANT);
         PERFORM(rest, work_among, .ranks = rest);
         admit(leaver, leaver, 0);
         PERFORM(all, work_among, .ranks = all);
