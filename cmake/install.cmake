@@ -9,6 +9,8 @@ foreach(alias ${moonwire_aliases})
 endforeach()
 get_property(modules GLOBAL PROPERTY moonwire_modules)
 install(TARGETS ${modules} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/moonwire)
+get_property(kernels GLOBAL PROPERTY moonwire_kernel_modules)
+install(FILES ${kernels} DESTINATION ${CMAKE_INSTALL_LIBDIR}/moonwire)
 install(DIRECTORY include/moonwire TYPE INCLUDE)
 install(EXPORT moonwire NAMESPACE moonwire:: FILE moonwire-config.cmake
         DESTINATION ${package_folder})

@@ -1,9 +1,10 @@
 file(GLOB core_sources CONFIGURE_DEPENDS base/*.c engine/*.c engine/*/*.c transport/*.c
-     transport/rails/*.c metadata/*.c group/*.c)
+     transport/rails/*.c metadata/*.c group/*.c ep/*.c)
 list(FILTER core_sources EXCLUDE REGEX "metadata/web\\.c$") # Only modules may need libcurl.
 add_library(moonwire_core OBJECT ${core_sources})
 target_include_directories(moonwire_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
-target_compile_options(moonwire_core PRIVATE -fno-semantic-interposition)
+# Fused multiply-adds would make sums differ from one processor to the next.
+target_compile_options(moonwire_core PRIVATE -fno-semantic-interposition -ffp-contract=off)
 target_link_libraries(moonwire_core PUBLIC PkgConfig::JANSSON Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(moonwire_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
 
@@ -32,6 +33,7 @@ foreach(kind transport device)
   string(APPEND builtins "const mw_${kind}_ops *const mw_builtin_${kind}s[] = {${pointers}0};\n")
 endforeach()
 file(CONFIGURE OUTPUT builtins.c CONTENT "${builtins}")
+add_subdirectory(ep/kernels)
 add_modules(store metadata)
 add_modules(service service)
 get_property(known GLOBAL PROPERTY moonwire_known_modules)

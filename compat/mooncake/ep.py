@@ -1,3 +1,18 @@
-"""In Mooncake this module has every name of mooncake.pg, and SGLang imports some from here."""
+"""Mooncake's own names for expert parallelism, and as there, every name of mooncake.pg."""
 
+from operator import index
+
+from mooncake import pg as _pg
 from mooncake.pg import *  # noqa: F403
+
+__all__ = [*_pg.__all__, "MAX_QP_COUNT", "get_ep_buffer_size_hint"]
+
+MAX_QP_COUNT = 256
+
+
+def get_ep_buffer_size_hint(
+    num_max_dispatch_tokens_per_rank: int, hidden: int, num_ranks: int, num_experts: int
+) -> int:
+    """Mooncake's figure. Moonwire takes only what its calls turn out to need."""
+    rows = 4 * index(num_experts) * index(num_max_dispatch_tokens_per_rank)
+    return 16 * index(num_experts) + rows * (32 + 2 * index(hidden))

@@ -101,6 +101,8 @@ struct mw_device_ops {
     /* A dma-buf that holds `length` bytes from `start`, and where in it they begin; or -1. */
     int (*export_dma_buf)(const mw_memory *memory, uint64_t start, uint64_t length,
                           uint64_t *offset);
+    /* Calls `function` with the device current, as launching a kernel needs, and gives its text. */
+    const char *(*within)(int index, const char *(*function)(void *argument), void *argument);
 };
 
 /* For libraries that are built on this one: gives the device that a range belongs to, and its

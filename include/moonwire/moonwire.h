@@ -381,8 +381,8 @@ mw_status mw_wait_for_write(mw_engine engine, const uint64_t *word, uint64_t at_
                             int64_t timeout_ms);
 
 /* Sleeps until `holds` returns non-zero and gives MW_OK; or gives MW_PENDING. It is asked on this
- * thread: at once, after a peer's write or signal, after a transfer ends, after mw_engine_wake(),
- * and at other times. It may call the library, but should not wait. */
+ * thread: at once, after a peer's write, signal or notification, after a transfer ends, after
+ * mw_engine_wake(), and at other times. It may call the library, but should not wait. */
 mw_status mw_wait_until(mw_engine engine, int (*holds)(void *context), void *context,
                         int64_t timeout_ms);
 mw_status mw_engine_wake(mw_engine engine);

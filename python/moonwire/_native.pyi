@@ -194,3 +194,36 @@ def submit_call(
 
 def wait_call(work: _Work, timeout: float | None, /) -> _Outcome | None:
     """Gives None while it runs."""
+
+ep_limits: tuple[int, int, int]
+"""The most tokens, channels and experts."""
+
+def create_ep(
+    rank: int, ranks: int, host: str, protocol: str | None, settings: tuple[str, ...], /
+) -> int: ...
+def destroy_ep(ep: int, /) -> None: ...
+def meet(ep: int, ranks: int, gather: Callable[[bytes], bytes], /) -> None:
+    """`gather` takes this rank's part, and gives all ranks'. What it raises comes through."""
+
+def meet_in_group(ep: int, group: int, /) -> None: ...
+def query_ep(ep: int, /) -> tuple[int, str]:
+    """Gives the engine and the way."""
+
+def start_ep_call(
+    ep: int,
+    combines: bool,
+    shape: tuple[int, int, int, int, int],
+    mode: int,
+    flags: int,
+    arrays: tuple[int, ...],
+    mask: tuple[int, int, str],
+    timeout_us: int,
+    location: str,
+    stream: int,
+    receipt: list[int],
+    /,
+) -> None:
+    """The shape and the arrays are in the order of mw_ep_call. The ticket is put in `receipt`."""
+
+def wait_ep_call(ep: int, ticket: int, /) -> tuple[int, str]:
+    """Gives the status and its message."""

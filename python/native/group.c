@@ -26,16 +26,6 @@ FUNCTION(create_member)
     return Py_BuildValue("Ks", member, info.store);
 }
 
-static PyObject *act_on_handle(PyObject *arguments, mw_status (*action)(uint64_t))
-{
-    uint64_t handle = 0;
-    if (!PyArg_ParseTuple(arguments, "K", &handle))
-        return NULL;
-    mw_status status = MW_OK;
-    WITHOUT_GIL(status = action(handle));
-    return none_or_raise(status);
-}
-
 FUNCTION(destroy_member)
 {
     return act_on_handle(arguments, mw_member_destroy);

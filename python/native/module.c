@@ -3,6 +3,8 @@
 
 #include "base/clock.h"
 
+#include <moonwire/ep.h>
+
 /* The longest that Ctrl-C has to wait. */
 enum { STRETCH_MS = 100 };
 
@@ -43,6 +45,16 @@ PyObject *raise_invalid(const char *format, ...)
 PyObject *none_or_raise(mw_status status)
 {
     return status < 0 ? raise_status(status) : Py_NewRef(Py_None);
+}
+
+PyObject *act_on_handle(PyObject *arguments, mw_status (*action)(uint64_t))
+{
+    uint64_t handle = 0;
+    if (!PyArg_ParseTuple(arguments, "K", &handle))
+        return NULL;
+    mw_status status = MW_OK;
+    WITHOUT_GIL(status = action(handle));
+    return none_or_raise(status);
 }
 
 void append_or_clear(PyObject **list, PyObject *item)
@@ -119,11 +131,15 @@ PyMODINIT_FUNC PyInit__native(void)
                                      .m_size = -1, .m_methods = own_functions};
     PyMethodDef *tables[] = {engine_functions, memory_functions,     peer_functions,
                              plan_functions,   transfer_functions,   log_functions,
-                             group_functions,  collective_functions, record_functions};
+                             group_functions,  collective_functions, record_functions,
+                             ep_functions};
     PyObject *module = PyModule_Create(&definition);
     bool made = module && PyModule_AddStringConstant(module, "version", mw_version()) == 0;
     for (size_t i = 0; made && i < MW_COUNT_OF(tables); i++)
         made = PyModule_AddFunctions(module, tables[i]) == 0;
+    PyObject *limits = Py_BuildValue("iii", MW_MAX_EP_TOKENS, MW_MAX_EP_HIDDEN, MW_MAX_EP_EXPERTS);
+    made = made && PyModule_AddObjectRef(module, "ep_limits", limits) == 0;
+    Py_XDECREF(limits);
     if (!made)
         Py_CLEAR(module);
     return module;

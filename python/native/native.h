@@ -17,7 +17,7 @@
 
 extern PyMethodDef engine_functions[], memory_functions[], peer_functions[], plan_functions[],
     transfer_functions[], log_functions[], group_functions[], collective_functions[],
-    record_functions[];
+    record_functions[], ep_functions[];
 
 /* Handed over by the package as it is imported. */
 typedef struct package_hooks {
@@ -34,6 +34,9 @@ PyObject *last_error(void);
 PyObject *raise_status(mw_status status);
 PyObject *raise_invalid(const char *format, ...); /* as PyUnicode_FromFormat() */
 PyObject *none_or_raise(mw_status status);
+
+/* For a function that takes a handle alone, and may block. */
+PyObject *act_on_handle(PyObject *arguments, mw_status (*action)(uint64_t));
 
 /* Appends and drops `item`. If that fails or `item` is NULL, it drops and clears the list. */
 void append_or_clear(PyObject **list, PyObject *item);

@@ -166,6 +166,8 @@ const mw_setting mw_setting_table[] = {
     SETTING(group_store, "GROUP_STORE", NULL, TEXT, .fallback = "",
             .help =
                 "The store for the groups of the torch backends. Empty means one inside rank 0."),
+    SETTING(ep_kernels, "EP_KERNELS", NULL, FLAG, .fallback = "off",
+            .help = "Dispatch and combine a GPU's tokens with kernels, and not through the host."),
     SETTING(cluster_id, "CLUSTER_ID", "MC_METADATA_CLUSTER_ID", TEXT, .fallback = "",
             .help = "Keeps apart clusters that share a store."),
     SETTING(metadata_ca_file, "METADATA_CA_FILE", NULL, TEXT, .fallback = "",

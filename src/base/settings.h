@@ -60,6 +60,7 @@ typedef struct mw_settings {
     int64_t metadata_timeout;
     int64_t record_lifetime;
     int64_t group_timeout;
+    int64_t ep_kernels;
     int64_t redis_database;
     int64_t mooncake_peers;
     int64_t mooncake_tcp_version;

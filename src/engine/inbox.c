@@ -67,6 +67,7 @@ mw_status mw_inbox_deliver(mw_core *core, const mw_notification *notification)
         return MW_ERR_QUEUE_FULL;
     }
     mw_bell_ring(&inbox->arrived);
+    mw_bell_ring(core->write_arrived);
     mw_core_signal(core);
     return MW_OK;
 }

@@ -259,7 +259,7 @@ static mw_stage *find_stage(mw_driver *driver, mw_site site)
 static mw_status add_stage(mw_driver *driver, mw_site site, mw_stage **stage)
 {
     pthread_mutex_unlock(&driver->lock);
-    mw_status status = mw_stage_open(site, stage);
+    mw_status status = mw_stage_open(site, MW_STAGE_BYTES, stage);
     pthread_mutex_lock(&driver->lock);
     if (status == MW_OK)
         mw_list_append(&driver->stages, &(*stage)->node);

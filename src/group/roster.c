@@ -90,7 +90,7 @@ static mw_status take_mask(mw_roster *roster, const mw_group_options *options, s
     mw_status status =
         mw_site_of(options->mask, words * sizeof *roster->mask, options->mask_location, &site);
     if (status == MW_OK)
-        status = mw_stage_open(site, &roster->mask_stage);
+        status = mw_stage_open(site, MW_STAGE_BYTES, &roster->mask_stage);
     if (status == MW_OK && !(roster->mask_image = calloc(words, sizeof *roster->mask)))
         status = mw_fail_no_memory("a group's mask");
     if (status == MW_OK)

@@ -4,8 +4,6 @@
 
 #include <stdlib.h>
 
-#define PINNED_BYTES (256 * MW_KIB)
-
 mw_status mw_site_of(const void *address, uint64_t bytes, const char *location, mw_site *site)
 {
     *site = (mw_site){0};
@@ -25,7 +23,7 @@ static mw_status outcome(mw_site site, const char *cause)
     return mw_fail(MW_ERR_DEVICE, "%s:%d: %s", site.device->name, site.index, cause);
 }
 
-mw_status mw_stage_open(mw_site site, mw_stage **stage)
+mw_status mw_stage_open(mw_site site, size_t pinned_bytes, mw_stage **stage)
 {
     *stage = NULL;
     if (!site.device)
@@ -34,10 +32,11 @@ mw_status mw_stage_open(mw_site site, mw_stage **stage)
     if (!opened)
         return mw_fail_no_memory("staging a device's memory");
     opened->site = site;
+    opened->pinned_bytes = pinned_bytes;
     mw_status status = outcome(site, site.device->stream_create(site.index, &opened->stream));
     if (status == MW_OK)
         status =
-            outcome(site, site.device->allocate_pinned(site.index, PINNED_BYTES, &opened->pinned));
+            outcome(site, site.device->allocate_pinned(site.index, pinned_bytes, &opened->pinned));
     if (status == MW_OK)
         *stage = opened;
     else
@@ -68,8 +67,8 @@ mw_status mw_stage_read(const mw_stage *stage, void *host, const void *from, siz
 {
     if (!stage && bytes)
         memcpy(host, from, bytes);
-    for (size_t done = 0; stage && done < bytes; done += PINNED_BYTES) {
-        size_t piece = MW_MIN(bytes - done, PINNED_BYTES);
+    for (size_t done = 0; stage && done < bytes; done += stage->pinned_bytes) {
+        size_t piece = MW_MIN(bytes - done, stage->pinned_bytes);
         mw_status status =
             copy(stage, (mw_device_copy){stage->pinned, (const char *)from + done, piece});
         if (status != MW_OK)
@@ -83,8 +82,8 @@ mw_status mw_stage_write(const mw_stage *stage, void *to, const void *host, size
 {
     if (!stage && bytes)
         memcpy(to, host, bytes);
-    for (size_t done = 0; stage && done < bytes; done += PINNED_BYTES) {
-        size_t piece = MW_MIN(bytes - done, PINNED_BYTES);
+    for (size_t done = 0; stage && done < bytes; done += stage->pinned_bytes) {
+        size_t piece = MW_MIN(bytes - done, stage->pinned_bytes);
         memcpy(stage->pinned, (const char *)host + done, piece);
         mw_status status = copy(stage, (mw_device_copy){(char *)to + done, stage->pinned, piece});
         if (status != MW_OK)

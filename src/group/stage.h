@@ -7,6 +7,8 @@
 
 #include <moonwire/device.h>
 
+#define MW_STAGE_BYTES ((size_t)256 << 10) /* enough for a collective's pieces */
+
 typedef struct mw_site {
     const mw_device_ops *device; /* NULL for the host */
     int index;
@@ -17,6 +19,7 @@ typedef struct mw_stage {
     mw_site site;
     void *stream;
     void *pinned;
+    size_t pinned_bytes;
 } mw_stage;
 
 /* `location` may be NULL. */
@@ -27,7 +30,7 @@ static inline bool mw_sites_equal(mw_site one, mw_site other)
     return one.device == other.device && one.index == other.index;
 }
 
-mw_status mw_stage_open(mw_site site, mw_stage **stage);
+mw_status mw_stage_open(mw_site site, size_t pinned_bytes, mw_stage **stage);
 void mw_stage_close(mw_stage *stage);
 
 /* Both return once the bytes are in place. */

@@ -33,13 +33,18 @@ class Setup(NamedTuple):
         return cls(options.host, options.engine, options.protocol, assignments, timeout)
 
 
+def bracketed(host: str) -> str:
+    """An IPv6 address as the library takes it."""
+    return f"[{host}]" if ":" in host and "[" not in host else host
+
+
 class Member:
     def __init__(self, store: str | None, setup: Setup) -> None:
         assert setup.host
         _log.start()
         try:
             self.handle, kept = _native.create_member(
-                f"[{setup.host}]" if ":" in setup.host and "[" not in setup.host else setup.host,
+                bracketed(setup.host),
                 store,
                 setup.engine._core.handle if setup.engine else 0,
                 setup.protocol,

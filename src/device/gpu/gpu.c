@@ -245,6 +245,15 @@ static const char *event_query(int index, void *event, bool *reached)
     RETURN_ON(index, "waiting for a copy", query((gpu_event)event, reached));
 }
 
+static const char *within(int index, const char *(*function)(void *argument), void *argument)
+{
+    gpu_scope scope;
+    gpu_error entered = gpu_enter(index, &scope);
+    const char *cause = entered == GPU(Success) ? function(argument) : NULL;
+    const char *refusal = leave(&scope, "choosing a device", entered);
+    return cause ? cause : refusal;
+}
+
 /* ---- Sharing -------------------------------------------------------------------------------- */
 
 static gpu_error make_handle(const mw_memory *memory, mw_ipc_handle *handle)
@@ -324,4 +333,5 @@ const mw_device_ops mw_module = {
     .open_handle = open_handle,
     .close_handle = close_handle,
     .export_dma_buf = export_dma_buf,
+    .within = within,
 };

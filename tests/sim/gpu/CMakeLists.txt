@@ -30,3 +30,22 @@ simulated_gpu(cuda cuda-sim batch.c driver.c)
 simulated_gpu(hip amdhip64-sim address_range.c)
 simulated_gpu(maca mcruntime-sim address_range.c)
 simulated_gpu(musa musart-sim driver.c)
+
+# The product's kernels for the emulator, against the stand-in headers in a vendor's FOLDER.
+function(emulated_kernels vendor folder)
+  set(target kernels_${vendor}_on_sim_${vendor})
+  set(kernels ${PROJECT_SOURCE_DIR}/src/ep/kernels)
+  moonwire_module_library(${target} kernels_${vendor} ${PROJECT_BINARY_DIR}/sims/${vendor} ${kernels}/kernels.cu)
+  set_source_files_properties(${kernels}/kernels.cu PROPERTIES LANGUAGE CXX)
+  set_target_properties(${target} PROPERTIES CXX_STANDARD 17 COMPILE_OPTIONS
+                        "-xc++;-Wall;-Wextra;-Wshadow;-Wconversion;$<$<BOOL:${MOONWIRE_WERROR}>:-Werror>;-ffp-contract=off")
+  target_include_directories(${target} PRIVATE ${vendor}/${folder} ${kernels}/${vendor})
+  target_link_libraries(${target} PRIVATE sim_${vendor})
+  add_dependencies(sims ${target})
+endfunction()
+
+if(NOT MOONWIRE_SANITIZE) # which cannot follow the emulator's fibres
+  enable_language(CXX)
+  emulated_kernels(maca cu-bridge)
+  emulated_kernels(musa mcc)
+endif()

@@ -33,6 +33,7 @@ enum call_trait {
     X(MemcpyAsync, BINDS)                                                                          \
     X(MemcpyBatchAsync, BINDS)                                                                     \
     X(MemsetAsync, BINDS)                                                                          \
+    X(LaunchKernel, BINDS)                                                                         \
     X(StreamCreateWithFlags, BINDS)                                                                \
     X(StreamQuery, BINDS | POLLS)                                                                  \
     X(StreamSynchronize, BINDS)                                                                    \

@@ -3,6 +3,7 @@
 #include "model/queue.h"
 
 #include <fcntl.h>
+#include <search.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -93,7 +94,7 @@ static block *block_add(block_kind kind, int device, char *base, char *view, siz
 
 block *block_map(block_kind kind, int device, int fd, off_t offset, size_t bytes, void *hint)
 {
-    char *base = mmap(hint, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    char *base = mmap(hint, bytes, PROT_NONE, MAP_SHARED, fd, offset);
     if (base == MAP_FAILED)
         return NULL;
     char *view = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset);
@@ -120,6 +121,22 @@ void block_release(block *memory)
     if (memory->kind != REGISTERED)
         munmap(memory->base, memory->bytes);
     free(memory);
+}
+
+static void protect(const void *node, VISIT visit, void *context)
+{
+    const block *memory = *(block *const *)node;
+    const int *device_and_protection = context;
+    if ((visit == leaf || visit == postorder) && on_device(memory) &&
+        (memory->device == device_and_protection[0] || memory->kind == IMPORTED))
+        mprotect(memory->base, memory->bytes, device_and_protection[1]);
+}
+
+void memory_expose(int device, bool exposed)
+{
+    pthread_mutex_lock(&model_lock);
+    twalk_r(blocks.root, protect, (int[]){device, exposed ? PROT_READ | PROT_WRITE : PROT_NONE});
+    pthread_mutex_unlock(&model_lock);
 }
 
 status device_allocate(void **pointer, int device, size_t bytes, bool exportable)

@@ -57,6 +57,10 @@ block *device_block_at(const void *address);
 block *block_map(block_kind kind, int device, int fd, off_t offset, size_t bytes, void *hint);
 void block_release(block *memory);
 
+/* Makes the memory that a device has, or has opened, usable at its own addresses, for a kernel.
+ * This takes the lock itself. */
+void memory_expose(int device, bool exposed);
+
 status device_allocate(void **pointer, int device, size_t bytes, bool exportable);
 status device_free(void *pointer);
 status pinned_allocate(void **pointer, size_t bytes, unsigned flags);

@@ -1,0 +1,43 @@
+"""Finding the other ranks through a torch process group, of any backend."""
+
+import torch.distributed as dist
+from torch.distributed import distributed_c10d as c10d
+
+from moonwire import _native
+from moonwire._blocking import interruptibly
+from moonwire.torch import Options, ProcessGroup
+from moonwire.torch._hosts import own_host
+from moonwire.torch._members import Setup
+
+
+def setup_for(group: dist.ProcessGroup, given: Options) -> Setup:
+    """What is not given is as for our own group, if it or the default one is ours."""
+    own = Setup.of(given)
+    ours = next(
+        (each for each in (group, dist.group.WORLD) if isinstance(each, ProcessGroup)), None
+    )
+    if ours is None:
+        return own._replace(host=own.host or own_host(c10d._get_default_store(), None))
+    theirs = ours._group.rendezvous._setup
+    return own._replace(
+        host=own.host or theirs.host,
+        protocol=own.protocol or theirs.protocol,
+        assignments=theirs.assignments + own.assignments,
+    )
+
+
+def slots_of(group: dist.ProcessGroup) -> int:
+    return group._group.capacity if isinstance(group, ProcessGroup) else int(group.size())
+
+
+def meet(ep: int, group: dist.ProcessGroup, ranks: int) -> None:
+    if isinstance(group, ProcessGroup):
+        interruptibly(lambda: _native.meet_in_group(ep, group._group.handle))
+        return
+
+    def gather(own: bytes) -> bytes:
+        parts = [b""] * group.size()
+        dist.all_gather_object(parts, own, group=group)
+        return b"".join(parts[:ranks])
+
+    _native.meet(ep, ranks, gather)

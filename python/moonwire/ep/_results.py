@@ -1,0 +1,76 @@
+"""What a call gives, and waiting for it."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import torch
+
+from moonwire import _native
+from moonwire._errors import Status, make_error
+
+
+class Mode(IntEnum):
+    """When a call's receive half runs. The values are the C library's."""
+
+    TOGETHER = 0
+    """Before the call returns."""
+    APART = 1
+    """In wait()."""
+    BACKGROUND = 2
+    """On another thread, which wait() waits for."""
+
+
+class Handle(NamedTuple):
+    """What combine needs to know of a dispatch."""
+
+    origins: torch.Tensor
+    """int32 [L, R*M]: the number of a row's token, on its rank."""
+    layout: torch.Tensor
+    """int64 [L, R]: (first row << 32) + rows, for each rank's tokens."""
+    max_tokens: int
+    hidden: int
+    experts: int
+
+
+class Flight:
+    """A call of the C library. It holds the call's tensors until that has ended."""
+
+    def __init__(self, ep: int, tensors: tuple[torch.Tensor | None, ...]) -> None:
+        self.ep, self.tensors = ep, tensors
+        self.receipt = [0]
+        self._outcome: tuple[int, str] | None = None
+
+    def finish(self) -> tuple[int, str]:
+        if self._outcome is None:
+            self._outcome = _native.wait_ep_call(self.ep, self.receipt[0])
+            self.tensors = ()
+        return self._outcome
+
+
+@dataclass(frozen=True, eq=False)
+class _Result:
+    _flight: Flight
+
+    def wait(self) -> None:
+        """Ends the call, after which its tensors and the mask are in place for every stream."""
+        status, message = self._flight.finish()
+        if status != Status.OK:
+            raise make_error(status, message)
+
+
+@dataclass(frozen=True, eq=False)
+class Dispatched(_Result):
+    rows: torch.Tensor
+    """bfloat16 or float8_e4m3fn [L, R*M, H], by rank and then by token. Only `counts` are set."""
+    scales: torch.Tensor | None
+    """With FP8, float32 [L, R*M, H/128], to multiply by. Its rows are the fast axis."""
+    counts: torch.Tensor
+    """int32 [L]"""
+    handle: Handle
+
+
+@dataclass(frozen=True, eq=False)
+class Combined(_Result):
+    tokens: torch.Tensor
+    """bfloat16 [T, H]"""

@@ -1,0 +1,149 @@
+/* Expert parallelism. */
+#include "native.h"
+
+#include <moonwire/ep.h>
+
+FUNCTION(create_ep)
+{
+    mw_ep_options options = MW_EP_OPTIONS();
+    PyObject *settings = NULL;
+    if (!PyArg_ParseTuple(arguments, "iiszO!:Buffer", &options.rank, &options.ranks, &options.host,
+                          &options.protocol, &PyTuple_Type, &settings))
+        return NULL;
+    const char **assignments = borrow_strings(settings);
+    if (!assignments)
+        return NULL;
+    options.settings = assignments;
+    mw_ep ep = 0;
+    mw_status status = MW_OK;
+    WITHOUT_GIL(status = mw_ep_create(&options, &ep));
+    PyMem_Free(assignments);
+    return status == MW_OK ? PyLong_FromUnsignedLongLong(ep) : raise_status(status);
+}
+
+FUNCTION(destroy_ep)
+{
+    return act_on_handle(arguments, mw_ep_destroy);
+}
+
+typedef struct meeting {
+    PyObject *gather;
+    size_t ranks;
+    PyThreadState *thread;
+} meeting;
+
+static mw_status gather_in_python(void *context, const void *own, void *all, size_t bytes)
+{
+    meeting *among = context;
+    PyEval_RestoreThread(among->thread);
+    PyObject *parts = PyObject_CallFunction(among->gather, "y#", own, (Py_ssize_t)bytes);
+    if (parts && PyBytes_Size(parts) == (Py_ssize_t)(among->ranks * bytes))
+        memcpy(all, PyBytes_AsString(parts), among->ranks * bytes);
+    else if (!PyErr_Occurred())
+        raise_invalid("the group has not gathered %zu ranks' addresses", among->ranks);
+    Py_XDECREF(parts);
+    mw_status status = PyErr_Occurred() ? MW_ERR_CANCELLED : MW_OK;
+    among->thread = PyEval_SaveThread();
+    return status;
+}
+
+FUNCTION(meet)
+{
+    mw_ep ep = 0;
+    Py_ssize_t ranks = 0;
+    PyObject *gather = NULL;
+    if (!PyArg_ParseTuple(arguments, "KnO", &ep, &ranks, &gather))
+        return NULL;
+    meeting among = {gather, (size_t)ranks, PyEval_SaveThread()};
+    mw_status status = mw_ep_meet(ep, gather_in_python, &among);
+    PyEval_RestoreThread(among.thread);
+    return PyErr_Occurred() ? NULL : none_or_raise(status);
+}
+
+FUNCTION(meet_in_group)
+{
+    mw_ep ep = 0;
+    mw_group group = 0;
+    if (!PyArg_ParseTuple(arguments, "KK", &ep, &group))
+        return NULL;
+    mw_status status = MW_OK;
+    WITHOUT_GIL(status = mw_ep_meet_in_group(ep, group));
+    return none_or_raise(status);
+}
+
+FUNCTION(query_ep)
+{
+    mw_ep ep = 0;
+    if (!PyArg_ParseTuple(arguments, "K", &ep))
+        return NULL;
+    mw_ep_info info = MW_EP_INFO;
+    mw_status status = MW_OK;
+    WITHOUT_GIL(status = mw_ep_query(ep, &info));
+    return status == MW_OK ? Py_BuildValue("Ks", info.engine, info.way) : raise_status(status);
+}
+
+static int to_pointer(PyObject *number, void *pointer)
+{
+    void *address = PyLong_AsVoidPtr(number);
+    memcpy(pointer, &address, sizeof address);
+    return address || !PyErr_Occurred();
+}
+
+#define POINTER(member) to_pointer, &call.member
+
+FUNCTION(start_ep_call)
+{
+    mw_ep ep = 0;
+    int combines = 0;
+    int mode = 0;
+    mw_stream stream = MW_STREAM();
+    mw_ep_call call = MW_EP_CALL(.stream = &stream);
+    PyObject *receipt = NULL;
+    if (!PyArg_ParseTuple(arguments, "Kp(iiiii)iK(O&O&O&O&O&O&O&O&)(O&ns)LsO&O!", &ep, &combines,
+                          &call.max_tokens, &call.hidden, &call.experts, &call.tokens, &call.top_k,
+                          &mode, &call.flags, POINTER(topk_idx), POINTER(topk_weights),
+                          POINTER(input), POINTER(output), POINTER(scales), POINTER(counts),
+                          POINTER(origins), POINTER(layout), POINTER(mask), &call.mask_length,
+                          &call.mask_location, &call.timeout_us, &call.location, to_pointer,
+                          &stream.handle, &PyList_Type, &receipt))
+        return NULL;
+    call.mode = (mw_ep_mode)mode;
+    mw_ep_ticket ticket = 0;
+    mw_status status = MW_OK;
+    WITHOUT_GIL(status = (combines ? mw_ep_combine : mw_ep_dispatch)(ep, &call, &ticket));
+    if (status != MW_OK)
+        return raise_status(status);
+    /* Not returned, since an interrupt could come between the return and its use. */
+    PyObject *number = PyLong_FromUnsignedLongLong(ticket);
+    if (!number || PyList_SetItem(receipt, 0, number) != 0) {
+        WITHOUT_GIL(mw_ep_wait(ep, ticket, MW_FOREVER));
+        return NULL;
+    }
+    return none_or_raise(MW_OK);
+}
+
+typedef struct ticketed {
+    mw_ep ep;
+    mw_ep_ticket ticket;
+} ticketed;
+
+static mw_status try_to_end(void *context, int64_t timeout_ms)
+{
+    const ticketed *call = context;
+    return mw_ep_wait(call->ep, call->ticket, timeout_ms);
+}
+
+FUNCTION(wait_ep_call)
+{
+    ticketed call = {0};
+    mw_status status = MW_OK;
+    if (!PyArg_ParseTuple(arguments, "KK", &call.ep, &call.ticket) ||
+        !persist(try_to_end, &call, MW_PENDING, MW_FOREVER, &status))
+        return NULL;
+    return Py_BuildValue("iN", (int)status,
+                         status == MW_OK ? PyUnicode_FromString("") : last_error());
+}
+
+PyMethodDef ep_functions[] = {
+    ENTRY(create_ep), ENTRY(destroy_ep),    ENTRY(meet),         ENTRY(meet_in_group),
+    ENTRY(query_ep),  ENTRY(start_ep_call), ENTRY(wait_ep_call), {0}};

@@ -1,0 +1,41 @@
+/* Registered memory that parcels are built in or land in, and the mapping of another rank's. */
+#ifndef MW_EP_AREA_H
+#define MW_EP_AREA_H
+
+#include "base/workers.h"
+#include "ep/bulletin.h"
+#include "group/stage.h"
+
+typedef struct ep_area {
+    char *base;
+    size_t bytes;
+} ep_area;
+
+/* It lasts as long as the engine, unless it is freed. */
+mw_status ep_area_make(mw_engine engine, mw_site site, size_t bytes, mw_access access,
+                       ep_area *area);
+void ep_area_free(mw_engine engine, ep_area *area);
+
+ep_berth ep_area_offer(const ep_area *area, mw_site site);
+
+/* A berth on the same host. Mapping it may wait for its owner or for a device, so a worker does. */
+typedef struct ep_window {
+    mw_engine engine;
+    mw_peer peer;
+    mw_site site; /* of our own areas */
+    bool is_in_own_process;
+
+    atomic_bool with_worker; /* which then owns the rest */
+    ep_berth berth;
+    char *base; /* NULL if only the engine can reach it */
+    mw_lease lease;
+    void *allocation; /* opened by its IPC handle */
+} ep_window;
+
+/* False while it is being turned to the berth, after which the engine is woken. */
+bool ep_window_faces(ep_window *window, const ep_berth *berth, mw_site site, mw_workers *workers);
+
+/* Unless a worker has it. */
+void ep_window_close(ep_window *window);
+
+#endif

@@ -1,0 +1,107 @@
+/* The body of a path. The file that includes this defines VECTOR_BYTES and TARGET before. */
+#ifndef MW_EP_ARITHMETIC_BODY_H
+#define MW_EP_ARITHMETIC_BODY_H
+
+#include "base/vectors.h"
+#include "ep/arithmetic.h"
+#include "ep/numbers.h"
+
+enum { RUN_BYTES = 2 * MW_EP_RUN, VECTORS_AT_ONCE = 4 };
+
+typedef uint16_t fp8_pairs __attribute__((vector_size(VECTOR_BYTES / 2)));
+
+static inline TARGET widened load(const char *from)
+{
+    u16s halves;
+    memcpy(&halves, from, sizeof halves);
+    return widen_bfloat16(halves);
+}
+
+static inline TARGET uint32_t largest_in(const char *run)
+{
+    int16_t largest = 0;
+    for (size_t at = 0; at < RUN_BYTES; at += sizeof largest) {
+        int16_t value = 0;
+        memcpy(&value, run + at, sizeof value);
+        value &= EP_BF16_MAGNITUDE;
+        largest = (int16_t)(value > largest ? value : largest);
+    }
+    return (uint32_t)largest;
+}
+
+/* As ep_fp8_of(), but not for NaN. */
+static inline TARGET u32s to_fp8(f32s values)
+{
+    i32s magnitude = (i32s)values & 0x7fffffff;
+    i32s normal = (magnitude - EP_FP8_BIAS + 0x7ffff + (magnitude >> 20 & 1)) >> 20;
+    i32s subnormal = (i32s)((f32s)magnitude + ep_float_from(EP_FP8_ROUNDER)) - EP_FP8_ROUNDER;
+    return (u32s)CHOOSE(magnitude < EP_FP8_LEAST_NORMAL, subnormal, normal) |
+           ((u32s)values >> 24 & 0x80);
+}
+
+static inline TARGET void quantise_finite(char *codes, const char *run, ep_gauge gauge)
+{
+    for (size_t at = 0; at < RUN_BYTES; at += VECTOR_BYTES) {
+        widened values = load(run + at);
+        u32s even = to_fp8(values.first * gauge.factor / gauge.divisor);
+        u32s odd = to_fp8(values.second * gauge.factor / gauge.divisor);
+        fp8_pairs pairs = __builtin_convertvector(even | odd << 8, fp8_pairs);
+        memcpy(codes + at / 2, &pairs, sizeof pairs);
+    }
+}
+
+static void quantise_one_by_one(char *codes, const char *run, ep_gauge gauge)
+{
+    for (size_t i = 0; i < MW_EP_RUN; i++) {
+        uint16_t value = 0;
+        memcpy(&value, run + i * sizeof value, sizeof value);
+        float scaled = ep_float_from((uint32_t)value << 16) * gauge.factor / gauge.divisor;
+        codes[i] = (char)ep_fp8_of(scaled);
+    }
+}
+
+static TARGET void quantise(char *row, const char *token, size_t hidden)
+{
+    for (size_t run = 0; run < hidden / MW_EP_RUN; run++) {
+        const char *values = token + run * RUN_BYTES;
+        uint32_t largest = largest_in(values);
+        ep_gauge gauge = ep_gauge_for(largest);
+        memcpy(row + hidden + run * sizeof gauge.scale, &gauge.scale, sizeof gauge.scale);
+        if (largest < EP_BF16_INFINITY)
+            quantise_finite(row + run * MW_EP_RUN, values, gauge);
+        else
+            quantise_one_by_one(row + run * MW_EP_RUN, values, gauge);
+    }
+}
+
+static inline TARGET f32s with_one_nan(f32s values)
+{
+    i32s is_nan = ((i32s)values & 0x7fffffff) > 0x7f800000;
+    return (f32s)CHOOSE(is_nan, (i32s){0} + (EP_BF16_NAN << 16), values);
+}
+
+/* The sums stay in registers while all the rows stream by. */
+static TARGET void reduce(char *token, const ep_term *terms, size_t count, size_t hidden)
+{
+    for (size_t at = 0; at < 2 * hidden; at += (size_t)VECTORS_AT_ONCE * VECTOR_BYTES) {
+        widened sums[VECTORS_AT_ONCE] = {0};
+        for (const ep_term *term = terms; term < terms + count; term++) {
+            if (!term->row)
+                continue;
+#pragma GCC unroll 4
+            for (size_t i = 0; i < VECTORS_AT_ONCE; i++) {
+                widened values = load(term->row + at + i * VECTOR_BYTES);
+                sums[i].first += values.first * term->weight;
+                sums[i].second += values.second * term->weight;
+            }
+        }
+#pragma GCC unroll 4
+        for (size_t i = 0; i < VECTORS_AT_ONCE; i++) {
+            u16s halves = narrow_bfloat16(
+                (widened){with_one_nan(sums[i].first), with_one_nan(sums[i].second)});
+            memcpy(token + at + i * VECTOR_BYTES, &halves, sizeof halves);
+        }
+    }
+}
+
+#endif

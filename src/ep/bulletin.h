@@ -1,0 +1,73 @@
+/* All that one rank has to tell another, as a whole each time, so that bulletins may be repeated,
+ * lost or overtaken. docs/protocol.md has the layout.
+ *
+ * Calls are numbered from 1 at each meeting, and alternate between two lanes. */
+#ifndef MW_EP_BULLETIN_H
+#define MW_EP_BULLETIN_H
+
+#include <moonwire/device.h>
+
+#include <stdatomic.h>
+
+enum { EP_LANES = 2, EP_PROTOCOL = 1 };
+
+typedef enum ep_kind { EP_DISPATCH = 1, EP_DISPATCH_FP8, EP_COMBINE } ep_kind;
+
+/* What the ranks of a call must agree on. */
+typedef struct ep_shape {
+    uint32_t kind, max_tokens, hidden, experts;
+} ep_shape;
+
+/* Describes a parcel: first to ask for room, if need be, and then once it has landed. */
+typedef struct ep_waybill {
+    uint64_t call;
+    ep_shape shape;
+    uint64_t routes, bytes;
+    uint64_t address; /* of the berth that it is in */
+    uint32_t has_landed;
+    uint32_t has_dropped_you; /* in some call since the meeting */
+} ep_waybill;
+
+/* Where the reader's parcels go. Each is larger than the last. */
+typedef struct ep_berth {
+    uint64_t address, bytes;
+    char device[MW_LABEL_SIZE]; /* a runtime's name, or "" for the host */
+    uint32_t index;
+    uint32_t handle_bytes; /* 0 if it has no IPC handle */
+    uint64_t handle_base;
+    uint8_t handle[256];
+} ep_berth;
+
+typedef struct ep_lane_news {
+    uint64_t ended;  /* the last call that the writer is done with, which frees the berth */
+    uint64_t closed; /* no parcel up to this call is still to come */
+    ep_waybill waybill;
+    ep_berth berth;
+} ep_lane_news;
+
+typedef struct ep_bulletin {
+    uint32_t from;
+    uint32_t has_left;
+    uint64_t incarnation; /* of the writer's engine */
+    uint64_t pulses;      /* grows while the writer is held up by others, in call `held_in` */
+    uint64_t held_in;
+    ep_lane_news lanes[EP_LANES];
+} ep_bulletin;
+
+enum { EP_BULLETIN_WORDS = sizeof(ep_bulletin) / sizeof(uint64_t) };
+
+/* Where a rank on the same host puts its latest. The serial is odd meanwhile. */
+typedef struct ep_desk {
+    _Alignas(64) _Atomic uint64_t serial;
+    _Atomic uint64_t words[EP_BULLETIN_WORDS];
+} ep_desk;
+
+void ep_desk_write(ep_desk *desk, const ep_bulletin *bulletin);
+
+/* False if there is no whole one that is newer than `*serial`. */
+bool ep_desk_read(const ep_desk *desk, uint64_t *serial, ep_bulletin *bulletin);
+
+/* Keeps the later of each fact. */
+void ep_bulletin_merge(ep_bulletin *known, const ep_bulletin *news);
+
+#endif

@@ -1,0 +1,277 @@
+/* Creating, meeting and destroying. */
+#include "ep/ep.h"
+
+#include "base/address.h"
+#include "base/handles.h"
+#include "base/settings.h"
+#include "base/sized.h"
+
+static mw_handle_pool eps = MW_HANDLE_POOL("expert-parallel ends", ep_state, MW_MAX_EPS);
+
+ep_state *ep_enter(mw_ep handle)
+{
+    ep_state *ep = mw_handle_acquire(&eps, handle);
+    if (ep && ep->fork_depth == mw_fork_depth())
+        return ep;
+    if (ep)
+        mw_handle_release(ep);
+    mw_set_error("the ep handle is unknown, was destroyed, or is from before a fork");
+    return NULL;
+}
+
+static void free_tables(ep_state *ep)
+{
+    for (ep_call *call = ep->calls; call < ep->calls + EP_LANES; call++) {
+        void *tables[] = {call->parts,        call->mask,        call->choices.data,
+                          call->weights.data, call->routes.data, call->pieces.data,
+                          call->own_rows.data};
+        for (size_t i = 0; i < MW_COUNT_OF(tables); i++)
+            free(tables[i]);
+    }
+    const ep_workbench *bench = &ep->bench;
+    void *tables[] = {bench->layout.data, bench->origins.data, bench->tallies.data,
+                      bench->routes.data, bench->table.data,   (void *)ep->options.settings};
+    for (size_t i = 0; i < MW_COUNT_OF(tables); i++)
+        free(tables[i]);
+}
+
+mw_status ep_leave(ep_state *ep, mw_status status)
+{
+    if (!mw_handle_release(ep))
+        return status;
+    ep_hands_close(&ep->hands);
+    free_tables(ep);
+    pthread_cond_destroy(&ep->courier_wanted);
+    pthread_mutex_destroy(&ep->lock);
+    mw_handle_recycle(&eps, ep);
+    return status;
+}
+
+/* ---- Creating ------------------------------------------------------------------------------- */
+
+static mw_status check_options(const mw_ep_options *options, mw_settings *settings)
+{
+    if (options->ranks > MW_MAX_RANKS)
+        return mw_fail(MW_ERR_LIMIT, "there are at most %d ranks", MW_MAX_RANKS);
+    if (options->rank < 0 || options->rank >= options->ranks)
+        return mw_fail(MW_ERR_INVALID, "there is no rank %d among %d", options->rank,
+                       options->ranks);
+    mw_endpoint host = {0};
+    mw_status status = options->host ? mw_endpoint_parse(options->host, false, &host) : MW_OK;
+    if (status == MW_OK && host.port != 0)
+        return mw_fail(MW_ERR_INVALID, "the host \"%s\" must have no port", options->host);
+    return status == MW_OK ? mw_settings_load(settings, options->settings) : status;
+}
+
+static const char *keep_text(char **room, const char *text)
+{
+    const char *kept = text ? *room : NULL;
+    if (text)
+        *room = stpcpy(*room, text) + 1;
+    return kept;
+}
+
+/* Each meeting needs the texts again. They all go behind the list of settings. */
+static mw_status keep_options(mw_ep_options *kept, const mw_ep_options *options)
+{
+    static const char *const ours[] = {"metrics=", "mooncake_peers=off", NULL};
+    size_t count = 0;
+    size_t bytes = (options->host ? strlen(options->host) + 1 : 0) +
+                   (options->protocol ? strlen(options->protocol) + 1 : 0);
+    for (; options->settings && options->settings[count]; count++)
+        bytes += strlen(options->settings[count]) + 1;
+    const char **settings = malloc(count * sizeof *settings + sizeof ours + bytes);
+    if (!settings)
+        return mw_fail_no_memory("settings");
+    char *room = (char *)(settings + count + MW_COUNT_OF(ours));
+    for (size_t i = 0; i < count; i++)
+        settings[i] = keep_text(&room, options->settings[i]);
+    memcpy(settings + count, ours, sizeof ours);
+    *kept = *options;
+    kept->host = keep_text(&room, options->host);
+    kept->protocol = keep_text(&room, options->protocol);
+    kept->settings = settings;
+    return MW_OK;
+}
+
+static mw_status set_up(ep_state *ep, const mw_ep_options *options)
+{
+    for (ep_call *call = ep->calls; call < ep->calls + EP_LANES; call++) {
+        call->parts = calloc((size_t)options->ranks, sizeof *call->parts);
+        call->mask = calloc((size_t)options->ranks, sizeof *call->mask);
+        if (!call->parts || !call->mask)
+            return mw_fail_no_memory("the tables of calls");
+    }
+    mw_status status = keep_options(&ep->options, options);
+    return status == MW_OK ? mw_thread_start(&ep->courier, "mw-ep-courier", ep_courier, ep)
+                           : status;
+}
+
+mw_status mw_ep_create(const mw_ep_options *options, mw_ep *ep)
+{
+    mw_ep_options ours;
+    mw_settings settings;
+    void *slot = NULL;
+    mw_status status = MW_SIZED_READ(mw_ep_options, settings, &ours, options);
+    if (status == MW_OK)
+        status = check_options(&ours, &settings);
+    if (status == MW_OK)
+        status = ep ? mw_handle_create(&eps, &slot) : mw_fail(MW_ERR_INVALID, "ep is NULL");
+    if (status != MW_OK)
+        return status;
+    ep_state *state = slot;
+    *state = (ep_state){.fork_depth = mw_fork_depth(),
+                        .log_level = (mw_log_level)settings.log_level,
+                        .uses_kernels = settings.ep_kernels,
+                        .lock = PTHREAD_MUTEX_INITIALIZER,
+                        .courier_wanted = PTHREAD_COND_INITIALIZER};
+    status = set_up(state, &ours);
+    if (status == MW_OK)
+        *ep = mw_handle_publish(state);
+    return ep_leave(state, status);
+}
+
+/* ---- Meeting and parting -------------------------------------------------------------------- */
+
+/* Unlocks. Ending the engine wakes the threads that wait on it. */
+static void part(ep_state *ep, const char *why)
+{
+    for (ep_call *call = ep->calls; call < ep->calls + EP_LANES; call++) {
+        if (call->phase != EP_ENDED)
+            ep_end(ep, call, mw_fail(MW_ERR_CANCELLED, "the call was cut short: %s", why));
+    }
+    ep_mesh *mesh = ep->mesh;
+    ep->mesh = NULL;
+    ep->tickets += ep->tickets % EP_LANES;
+    pthread_mutex_unlock(&ep->lock);
+    ep_mesh_close(mesh);
+}
+
+mw_status mw_ep_destroy(mw_ep ep)
+{
+    ep_state *state = ep_enter(ep);
+    if (!state)
+        return MW_ERR_HANDLE;
+    if (!mw_handle_revoke(state))
+        return ep_leave(state, mw_fail(MW_ERR_HANDLE, "the ep is being destroyed"));
+    pthread_mutex_lock(&state->lock);
+    state->is_closing = true;
+    pthread_cond_signal(&state->courier_wanted);
+    part(state, "its ep was destroyed");
+    pthread_join(state->courier, NULL);
+    return ep_leave(state, MW_OK);
+}
+
+/* A rank that cannot start its engine still takes part, or the others would wait for it. */
+static mw_status make_mesh(ep_state *ep, mw_ep_gatherer gather, void *context, ep_mesh **mesh)
+{
+    size_t ranks = (size_t)ep->options.ranks;
+    mw_status status = ep_mesh_open(&ep->options, &ep->hands, mesh);
+    if (status == MW_OK)
+        return ep_mesh_meet(*mesh, ranks, gather, context);
+    char cause[512];
+    mw_copy_text(cause, sizeof cause, mw_last_error());
+    ep_mesh_meet(NULL, ranks, gather, context);
+    return mw_fail(status, "%s", cause);
+}
+
+static mw_status meet(ep_state *ep, mw_ep_gatherer gather, void *context)
+{
+    pthread_mutex_lock(&ep->lock);
+    if (ep->is_meeting) {
+        pthread_mutex_unlock(&ep->lock);
+        return mw_fail(MW_ERR_BUSY, "another thread is meeting the ranks");
+    }
+    ep->is_meeting = true;
+    part(ep, "the ranks met again");
+
+    ep_mesh *mesh = NULL;
+    mw_status status = make_mesh(ep, gather, context, &mesh);
+    pthread_mutex_lock(&ep->lock);
+    ep->is_meeting = false;
+    if (status == MW_OK && ep->is_closing)
+        status = mw_fail(MW_ERR_CANCELLED, "the ep was destroyed");
+    if (status == MW_OK)
+        ep->mesh = mesh;
+    pthread_mutex_unlock(&ep->lock);
+    if (status == MW_OK)
+        return MW_OK;
+    ep_mesh_close(mesh);
+    return mw_fail(status, "rank %d cannot meet the others: %s", ep->options.rank, mw_last_error());
+}
+
+typedef struct gathering {
+    mw_ep_gatherer gather;
+    void *context;
+} gathering;
+
+/* The program's function cannot set the message. */
+static mw_status gather_by_program(void *context, const void *own, void *all, size_t bytes)
+{
+    const gathering *theirs = context;
+    mw_status status = theirs->gather(theirs->context, own, all, bytes);
+    if (status == MW_OK)
+        return MW_OK;
+    return mw_fail(status < 0 ? status : MW_ERR_INVALID, "the gatherer gave %s",
+                   mw_status_name(status));
+}
+
+mw_status mw_ep_meet(mw_ep ep, mw_ep_gatherer gather, void *context)
+{
+    if (!gather)
+        return mw_fail(MW_ERR_INVALID, "the gatherer is NULL");
+    ep_state *state = ep_enter(ep);
+    if (!state)
+        return MW_ERR_HANDLE;
+    return ep_leave(state, meet(state, gather_by_program, &(gathering){gather, context}));
+}
+
+typedef struct assembly {
+    mw_group group;
+    size_t ranks, slots;
+} assembly;
+
+/* The group may have more slots than there are ranks here. */
+static mw_status gather_in_group(void *context, const void *own, void *all, size_t bytes)
+{
+    const assembly *among = context;
+    void *parts = calloc(among->slots, bytes);
+    if (!parts)
+        return mw_fail_no_memory("the ranks' addresses");
+    mw_status status =
+        mw_group_run(among->group, &MW_CALL(.kind = MW_ALL_GATHER, .type = MW_UINT8, .input = own,
+                                            .output = parts, .count = bytes,
+                                            .parts = (int)among->slots, .location = "cpu"));
+    memcpy(all, parts, among->ranks * bytes);
+    free(parts);
+    return status;
+}
+
+mw_status mw_ep_meet_in_group(mw_ep ep, mw_group group)
+{
+    ep_state *state = ep_enter(ep);
+    if (!state)
+        return MW_ERR_HANDLE;
+    const mw_ep_options *options = &state->options;
+    mw_group_info info = MW_GROUP_INFO;
+    mw_status status = mw_group_query(group, &info);
+    if (status == MW_OK && (info.rank != options->rank || info.capacity < options->ranks))
+        status = mw_fail(MW_ERR_INVALID, "this is rank %d of %d, but slot %d of the group's %d",
+                         options->rank, options->ranks, info.rank, info.capacity);
+    if (status == MW_OK)
+        status = meet(state, gather_in_group,
+                      &(assembly){group, (size_t)options->ranks, (size_t)info.capacity});
+    return ep_leave(state, status);
+}
+
+mw_status mw_ep_query(mw_ep ep, mw_ep_info *info)
+{
+    ep_state *state = ep_enter(ep);
+    if (!state)
+        return MW_ERR_HANDLE;
+    pthread_mutex_lock(&state->lock);
+    mw_ep_info ours = {.engine = state->mesh ? state->mesh->engine : 0};
+    mw_copy_text(ours.way, sizeof ours.way, ep_hands_way(&state->hands));
+    pthread_mutex_unlock(&state->lock);
+    return ep_leave(state, MW_SIZED_WRITE(mw_ep_info, way, info, &ours));
+}

@@ -1,0 +1,72 @@
+/* The work that is done on tokens, in terms that a processor and a GPU can both carry out. */
+#ifndef MW_EP_JOBS_H
+#define MW_EP_JOBS_H
+
+#include <moonwire/device.h>
+#include <moonwire/ep.h>
+
+/* Makes a row of each token: its FP8 values, and then a float for each run. */
+typedef struct ep_quantising {
+    char *rows;
+    const char *tokens;
+    size_t count, hidden, row_bytes;
+} ep_quantising;
+
+/* Addresses and lengths are multiples of EP_KERNEL_ALIGNMENT. */
+typedef struct ep_moving {
+    const mw_device_copy *copies;
+    size_t count;
+} ep_moving;
+
+/* A row that has arrived, and its place among one expert's. */
+typedef struct ep_delivery {
+    const char *row;
+    uint32_t expert, place;
+    int32_t token;
+} ep_delivery;
+
+/* Puts rows in their places. An expert's deliveries are neighbours, from place 0 up. */
+typedef struct ep_expanding {
+    const ep_delivery *deliveries;
+    size_t count;
+    char *rows;
+    float *scales;
+    int32_t *origins;
+    size_t places;            /* for each expert */
+    size_t value_bytes, runs; /* in a row; no runs if it has no scales */
+} ep_expanding;
+
+/* With a NULL row it adds nothing. */
+typedef struct ep_term {
+    const char *row;
+    float weight;
+} ep_term;
+
+/* Sums `top_k` terms for each token. */
+typedef struct ep_reducing {
+    char *tokens;
+    const ep_term *terms;
+    size_t count, top_k, hidden;
+} ep_reducing;
+
+typedef enum ep_job_kind { EP_QUANTISE, EP_MOVE, EP_EXPAND, EP_REDUCE } ep_job_kind;
+
+typedef union ep_job {
+    ep_quantising quantising;
+    ep_moving moving;
+    ep_expanding expanding;
+    ep_reducing reducing;
+} ep_job;
+
+enum { EP_KERNEL_ALIGNMENT = 16 };
+
+/* What a vendor's module of kernels exports as `mw_module`. */
+typedef struct ep_kernel_ops {
+    size_t size;
+    uint32_t version;
+    /* Queues a job that is not empty on the current device, where all that it points to is. Gives
+     * NULL, or the cause of a failure. */
+    const char *(*launch)(void *stream, ep_job_kind kind, const ep_job *job);
+} ep_kernel_ops;
+
+#endif

@@ -1,0 +1,238 @@
+#include "ep/link.h"
+
+#include "base/clock.h"
+#include "ep/mesh.h"
+
+#define RETRY_PAUSE (50 * MW_MILLISECOND)
+
+static bool has_hung_up(const ep_link *link)
+{
+    mw_peer_info info = MW_PEER_INFO;
+    return mw_peer_query(link->mesh->engine, link->peer, &info) == MW_OK && info.hung_up;
+}
+
+/* A rank is gone if it closed its connection and takes no new one. A cut network may mend. */
+static void note_failure(ep_link *link, mw_status status)
+{
+    link->is_gone |=
+        status == MW_ERR_RESTARTED || (status == MW_ERR_UNREACHABLE && has_hung_up(link));
+    link->retry_at = mw_now() + RETRY_PAUSE;
+}
+
+static bool may_try(const ep_link *link)
+{
+    return !link->retry_at && !link->is_gone;
+}
+
+/* The bulletin arrives after the entries have. */
+static mw_transfer submit(ep_link *link, const mw_entry *entries, size_t count,
+                          const ep_bulletin *bulletin)
+{
+    mw_request request =
+        MW_REQUEST(.peer = link->peer, .op = MW_WRITE, .entries = entries, .entry_count = count,
+                   .notification = bulletin, .notification_bytes = sizeof *bulletin,
+                   .incarnation = link->incarnation);
+    mw_transfer transfer = 0;
+    if (mw_submit(link->mesh->engine, &request, &transfer) != MW_OK)
+        link->retry_at = mw_now() + RETRY_PAUSE;
+    return transfer;
+}
+
+static mw_status collect(ep_link *link, mw_transfer *transfer)
+{
+    mw_status status = mw_transfer_test(link->mesh->engine, *transfer);
+    if (status == MW_PENDING)
+        return status;
+    if (status != MW_OK)
+        note_failure(link, status);
+    mw_transfer_release(link->mesh->engine, *transfer);
+    *transfer = 0;
+    return status;
+}
+
+/* ---- Bulletins ------------------------------------------------------------------------------ */
+
+void ep_link_hear(ep_link *link, const ep_bulletin *news)
+{
+    if (news->incarnation != link->incarnation)
+        return;
+    ep_bulletin_merge(&link->heard, news);
+    link->is_gone |= link->heard.has_left;
+}
+
+void ep_link_doubt(ep_link *link)
+{
+    link->owes_proof |= !link->is_gone && has_hung_up(link);
+}
+
+void ep_link_tell(ep_link *link)
+{
+    if (link->owes_bulletin && link->desk) {
+        ep_desk_write(link->desk, &link->own);
+        mw_lease_signal(link->mesh->engine, link->desk_lease);
+        link->owes_bulletin = false;
+    }
+    if (!(link->owes_bulletin || link->owes_proof) || link->telling || !may_try(link))
+        return;
+    link->telling = submit(link, NULL, 0, &link->own);
+    if (link->telling)
+        link->owes_bulletin = link->owes_proof = false;
+}
+
+mw_status ep_link_make_room(ep_link *link, size_t lane, size_t bytes)
+{
+    ep_area *berth = &link->lanes[lane].berth;
+    mw_site site = ep_mesh_site(link->mesh);
+    mw_status status = ep_area_make(link->mesh->engine, site, MW_MAX(bytes, 2 * berth->bytes),
+                                    MW_READ_WRITE, berth);
+    if (status != MW_OK)
+        return status;
+    link->own.lanes[lane].berth = ep_area_offer(berth, site);
+    link->owes_bulletin = true;
+    return MW_OK;
+}
+
+/* ---- Parcels -------------------------------------------------------------------------------- */
+
+static void note_landing(ep_bulletin *bulletin, const ep_parcel *parcel)
+{
+    ep_lane_news *news = &bulletin->lanes[ep_lane_of(parcel->waybill.call)];
+    news->waybill = parcel->waybill;
+    news->waybill.has_landed = true;
+    news->closed = parcel->waybill.call;
+}
+
+void ep_link_follow(ep_link *link)
+{
+    if (link->retry_at && mw_now() >= link->retry_at)
+        link->retry_at = 0;
+    if (link->telling && collect(link, &link->telling) < 0)
+        link->owes_bulletin = true;
+    for (size_t lane = 0; lane < EP_LANES; lane++) {
+        ep_parcel *parcel = &link->lanes[lane].parcel;
+        mw_status status = parcel->transfer ? collect(link, &parcel->transfer) : MW_PENDING;
+        if (status == MW_OK)
+            note_landing(&link->own, parcel);
+        if (status != MW_PENDING)
+            parcel->stage = status == MW_OK ? EP_SETTLED : EP_WAITING;
+    }
+}
+
+void ep_link_recall(ep_link *link, size_t lane)
+{
+    ep_parcel *parcel = &link->lanes[lane].parcel;
+    if (parcel->stage == EP_SETTLED)
+        return;
+    if (parcel->transfer)
+        mw_transfer_release(link->mesh->engine, parcel->transfer);
+    parcel->transfer = 0;
+    parcel->stage = EP_SETTLED;
+    link->own.lanes[lane].closed = parcel->waybill.call;
+    link->owes_bulletin = true;
+}
+
+void ep_link_send(ep_link *link, ep_parcel parcel)
+{
+    size_t lane = ep_lane_of(parcel.waybill.call);
+    parcel.waybill.has_dropped_you = link->was_dropped;
+    parcel.waybill.address = link->heard.lanes[lane].berth.address;
+    link->lanes[lane].parcel = parcel;
+}
+
+/* The lane is free once the rank has ended its last call in it. */
+static bool has_turn(const ep_link *link, uint64_t call)
+{
+    uint64_t ended = link->heard.lanes[ep_lane_of(call)].ended;
+    return !link->is_gone && ended < call && call <= ended + EP_LANES;
+}
+
+static bool is_in_reach(ep_link *link, size_t lane, char **base)
+{
+    ep_window *window = &link->lanes[lane].window;
+    bool is_known = !link->desk || ep_window_faces(window, &link->heard.lanes[lane].berth,
+                                                   ep_mesh_site(link->mesh), &link->mesh->workers);
+    *base = link->desk && is_known ? window->base : NULL;
+    return is_known;
+}
+
+char *ep_link_direct(ep_link *link, uint64_t call, size_t bytes)
+{
+    char *base = NULL;
+    if (has_turn(link, call) && bytes <= link->heard.lanes[ep_lane_of(call)].berth.bytes)
+        is_in_reach(link, ep_lane_of(call), &base);
+    return base;
+}
+
+static void fly(ep_link *link, ep_parcel *parcel)
+{
+    mw_entry *entries = ep_scratch_take(&link->mesh->entries, parcel->piece_count, sizeof *entries);
+    if (!entries) {
+        link->retry_at = mw_now() + RETRY_PAUSE;
+        return;
+    }
+    for (size_t i = 0; i < parcel->piece_count; i++) {
+        entries[i] = parcel->pieces[i];
+        entries[i].remote += parcel->waybill.address;
+    }
+    ep_bulletin bulletin = link->own;
+    note_landing(&bulletin, parcel);
+    parcel->transfer = submit(link, entries, parcel->piece_count, &bulletin);
+    if (parcel->transfer)
+        parcel->stage = EP_FLYING;
+}
+
+static void deliver(ep_link *link, size_t lane)
+{
+    ep_parcel *parcel = &link->lanes[lane].parcel;
+    const ep_berth *berth = &link->heard.lanes[lane].berth;
+    char *base = NULL;
+    parcel->waybill.address = berth->address;
+    if (parcel->waybill.bytes > berth->bytes) {
+        link->owes_bulletin |= link->own.lanes[lane].waybill.call != parcel->waybill.call;
+        link->own.lanes[lane].waybill = parcel->waybill;
+    } else if (parcel->waybill.bytes > 0 && !is_in_reach(link, lane, &base)) {
+        return;
+    } else if (base || (link->desk && parcel->waybill.bytes == 0)) {
+        for (const mw_entry *piece = parcel->pieces; piece < parcel->pieces + parcel->piece_count;
+             piece++)
+            ep_hands_copy(link->mesh->hands, EP_AREA, base + piece->remote, EP_AREA, piece->local,
+                          piece->length);
+        parcel->stage = EP_COPYING;
+    } else if (may_try(link)) {
+        fly(link, parcel);
+    }
+}
+
+bool ep_link_deliver(ep_link *link)
+{
+    bool copies = false;
+    for (size_t lane = 0; lane < EP_LANES; lane++) {
+        ep_parcel *parcel = &link->lanes[lane].parcel;
+        bool is_unwanted = link->is_gone || link->heard.lanes[lane].ended >= parcel->waybill.call;
+        if (parcel->stage == EP_WAITING && is_unwanted)
+            ep_link_recall(link, lane);
+        if (parcel->stage == EP_WAITING && has_turn(link, parcel->waybill.call))
+            deliver(link, lane);
+        copies |= parcel->stage == EP_COPYING;
+    }
+    return copies;
+}
+
+void ep_link_land(ep_link *link, bool has_worked)
+{
+    for (size_t lane = 0; lane < EP_LANES; lane++) {
+        ep_parcel *parcel = &link->lanes[lane].parcel;
+        if (parcel->stage != EP_COPYING)
+            continue;
+        if (has_worked)
+            note_landing(&link->own, parcel);
+        ep_link_recall(link, lane);
+    }
+}
+
+bool ep_link_is_busy(const ep_link *link)
+{
+    return !link->is_gone &&
+           (link->owes_bulletin || link->owes_proof || link->telling ||
+            link->lanes[0].parcel.stage != EP_SETTLED || link->lanes[1].parcel.stage != EP_SETTLED);
+}

@@ -1,0 +1,90 @@
+/* One rank's dealings with another: parcels out, berths for parcels in, and bulletins both ways.
+ *
+ * A rank writes only into the berths that were made for it alone, so one that is late, or out, can
+ * harm nobody else's tokens. Nothing here waits for the other rank. */
+#ifndef MW_EP_LINK_H
+#define MW_EP_LINK_H
+
+#include "ep/area.h"
+#include "ep/hands.h"
+#include "ep/parcel.h"
+
+typedef struct ep_mesh ep_mesh;
+
+typedef enum ep_stage {
+    EP_SETTLED, /* it has landed, or never will */
+    EP_WAITING, /* for room, or for the next try */
+    EP_COPYING, /* into a window, until the hands have finished */
+    EP_FLYING,
+} ep_stage;
+
+typedef struct ep_parcel {
+    ep_stage stage;
+    ep_waybill waybill;
+    /* From our areas, or with no desk from anything registered. `remote` counts from the berth. */
+    const mw_entry *pieces;
+    size_t piece_count;
+    mw_transfer transfer;
+} ep_parcel;
+
+typedef struct ep_link_lane {
+    ep_parcel parcel;
+    ep_area berth; /* ours; earlier ones are kept, since a late write may still come to them */
+    ep_window window;
+} ep_link_lane;
+
+typedef struct ep_link {
+    ep_mesh *mesh;
+    uint64_t incarnation; /* 0 if the rank was absent */
+    mw_peer peer;
+    ep_desk *desk; /* ours at that rank, if it is on this host */
+    mw_lease desk_lease;
+    uint64_t desk_serial; /* of its desk here */
+
+    ep_bulletin own, heard;
+    bool owes_bulletin;
+    bool owes_proof; /* a bulletin by the engine, which shows whether the rank is still there */
+    mw_transfer telling;
+    int64_t retry_at; /* 0 unless a transfer has failed */
+
+    bool is_gone, was_dropped;
+    ep_link_lane lanes[EP_LANES];
+} ep_link;
+
+static inline size_t ep_lane_of(uint64_t call)
+{
+    return call % EP_LANES;
+}
+
+/* Collects the transfers that have ended. */
+void ep_link_follow(ep_link *link);
+void ep_link_hear(ep_link *link, const ep_bulletin *news);
+
+/* Asks whether a rank that has hung up is gone for good. */
+void ep_link_doubt(ep_link *link);
+
+/* Where the parcel could be built in place now, or NULL. */
+char *ep_link_direct(ep_link *link, uint64_t call, size_t bytes);
+
+/* The lane's last parcel is settled. One that was built in place comes as EP_COPYING. */
+void ep_link_send(ep_link *link, ep_parcel parcel);
+
+/* Starts the parcels that can go. True if it has given the hands any copies. */
+bool ep_link_deliver(ep_link *link);
+
+/* After the hands have finished, or failed to. */
+void ep_link_land(ep_link *link, bool has_worked);
+
+/* Gives the lane's parcel up, unless it is settled. Its memory is then free. */
+void ep_link_recall(ep_link *link, size_t lane);
+
+/* Makes a berth of at least so many bytes, and offers it. */
+mw_status ep_link_make_room(ep_link *link, size_t lane, size_t bytes);
+
+/* Sends the bulletin that is owed, if it can. */
+void ep_link_tell(ep_link *link);
+
+/* Whether anything is still to be sent. */
+bool ep_link_is_busy(const ep_link *link);
+
+#endif

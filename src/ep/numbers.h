@@ -1,0 +1,74 @@
+/* bfloat16 and FP8 e4m3, one number at a time and by plain arithmetic, for processors and GPUs. */
+#ifndef MW_EP_NUMBERS_H
+#define MW_EP_NUMBERS_H
+
+#include <stdint.h>
+#include <string.h>
+
+#ifndef EP_INLINE
+#define EP_INLINE static inline
+#endif
+
+enum {
+    EP_BF16_MAGNITUDE = 0x7fff,
+    EP_BF16_INFINITY = 0x7f80,
+    EP_BF16_NAN = 0x7fc0,
+    EP_FP8_NAN = 0x7f,
+    /* These are in the bits of a float. */
+    EP_FP8_LEAST_NORMAL = 121 << 23,
+    EP_FP8_BIAS = 120 << 23,
+    EP_FP8_ROUNDER = 141 << 23, /* 2^14, whose last place is worth that of a subnormal */
+};
+
+EP_INLINE float ep_float_from(uint32_t bits)
+{
+    float value = 0;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+EP_INLINE uint32_t ep_bits_of(float value)
+{
+    uint32_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+EP_INLINE uint32_t ep_bf16_of(float value)
+{
+    uint32_t bits = ep_bits_of(value);
+    if ((bits & 0x7fffffff) > 0x7f800000)
+        return EP_BF16_NAN;
+    return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+/* For NaN, and magnitudes up to 448. */
+EP_INLINE uint32_t ep_fp8_of(float value)
+{
+    uint32_t sign = ep_bits_of(value) >> 24 & 0x80;
+    uint32_t magnitude = ep_bits_of(value) & 0x7fffffff;
+    if (magnitude > 0x7f800000)
+        return EP_FP8_NAN;
+    if (magnitude >= EP_FP8_LEAST_NORMAL)
+        return sign | (magnitude - EP_FP8_BIAS + 0x7ffff + (magnitude >> 20 & 1)) >> 20;
+    float rounded = ep_float_from(magnitude) + ep_float_from(EP_FP8_ROUNDER);
+    return sign | (ep_bits_of(rounded) - EP_FP8_ROUNDER);
+}
+
+/* A value of a run is stored as value * factor / divisor. The product is exact, so ties are true.
+ */
+typedef struct ep_gauge {
+    float factor, divisor, scale;
+} ep_gauge;
+
+/* From the bits of the run's largest magnitude, in which a NaN beats all else. */
+EP_INLINE ep_gauge ep_gauge_for(uint32_t largest)
+{
+    float peak = ep_float_from(largest << 16);
+    peak = peak < 1e-4F ? 1e-4F : peak;
+    float damping = peak > 1e30F ? 1.0F / 1024 : 1; /* or the product would overflow */
+    ep_gauge gauge = {448 * damping, peak * damping, peak / 448};
+    return gauge;
+}
+
+#endif

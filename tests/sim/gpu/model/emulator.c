@@ -1,0 +1,120 @@
+#include "emulator.h"
+
+#include "model/calls.h"
+#include "model/stream.h"
+
+#include <string.h>
+#include <ucontext.h>
+
+enum { WIDEST_WARP = 64, MOST_THREADS = 1024, STACK_BYTES = 64 * 1024 };
+
+typedef struct lane {
+    ucontext_t context;
+    sim_gpu_position position;
+    bool has_returned;
+    uint32_t offered;
+} lane;
+
+typedef struct grid {
+    sim_gpu_launch launch;
+    int device;
+    unsigned width;
+    _Alignas(max_align_t) char argument[];
+} grid;
+
+/* One thread runs all kernels, one at a time. */
+static const grid *running;
+static lane lanes[WIDEST_WARP];
+static unsigned current;
+static uint32_t shuffled[WIDEST_WARP];
+static ucontext_t scheduler;
+static char stacks[WIDEST_WARP][STACK_BYTES];
+
+const sim_gpu_position *sim_gpu_where(void)
+{
+    return &lanes[current].position;
+}
+
+uint32_t sim_gpu_shuffle_xor(uint64_t mask, uint32_t value, int distance)
+{
+    uint64_t warp = UINT64_MAX >> (WIDEST_WARP - running->width);
+    require((mask & warp) == warp, "a shuffle's mask must name every thread that takes part");
+    require(distance >= 0 && (unsigned)distance < running->width,
+            "a shuffle must stay in its warp");
+    lanes[current].offered = value;
+    swapcontext(&lanes[current].context, &scheduler);
+    return shuffled[current ^ (unsigned)distance];
+}
+
+static void run_lane(void)
+{
+    running->launch.thread(running->launch.kernel, running->argument);
+    lanes[current].has_returned = true;
+}
+
+static void prepare_lane(unsigned number, sim_gpu_position position)
+{
+    ucontext_t *context = &lanes[number].context;
+    if (!context->uc_link)
+        getcontext(context);
+    context->uc_link = &scheduler;
+    context->uc_stack = (stack_t){.ss_sp = stacks[number], .ss_size = STACK_BYTES};
+    makecontext(context, run_lane, 0);
+    lanes[number].position = position;
+    lanes[number].has_returned = false;
+}
+
+/* Takes each lane to its next shuffle or its end, the last lane first. False once all have ended.
+ */
+static bool step_warp(void)
+{
+    for (current = running->width; current-- > 0;)
+        swapcontext(&scheduler, &lanes[current].context);
+    for (unsigned i = 0; i < running->width; i++) {
+        require(lanes[i].has_returned == lanes[0].has_returned,
+                "no thread may return while others of its warp shuffle");
+        shuffled[i] = lanes[i].offered;
+    }
+    return !lanes[0].has_returned;
+}
+
+/* Last to first, because blocks and warps promise no order. */
+static void run_grid(stream_handle stream, status result, void *argument)
+{
+    (void)stream, (void)result;
+    running = argument;
+    const sim_gpu_launch *launch = &running->launch;
+    memory_expose(running->device, true);
+    for (unsigned number = launch->blocks; number-- > 0;) {
+        for (unsigned warp = launch->threads / running->width; warp-- > 0;) {
+            for (unsigned i = 0; i < running->width; i++)
+                prepare_lane(
+                    i, (sim_gpu_position){{warp * running->width + i}, {number}, {launch->blocks}});
+            while (step_warp())
+                continue;
+        }
+    }
+    memory_expose(running->device, false);
+    free(argument);
+}
+
+static status enqueue(const sim_gpu_launch *launch, stream_handle stream)
+{
+    const char *setting = getenv("SIM_GPU_WARP");
+    unsigned width = setting && strcmp(setting, "32") == 0 ? 32 : WIDEST_WARP;
+    const queue *line = stream_queue(stream);
+    if (!line || queue_device(line) != this_thread.device)
+        return INVALID_HANDLE;
+    if (launch->blocks == 0 || launch->threads == 0 || launch->threads > MOST_THREADS)
+        return INVALID_VALUE;
+    require(launch->threads % width == 0, "the emulator takes only whole warps");
+    grid *work = record_new(sizeof *work + launch->argument_bytes);
+    *work = (grid){*launch, this_thread.device, width};
+    memcpy(work->argument, launch->argument, launch->argument_bytes);
+    return stream_add_callback(stream, run_grid, work, 0);
+}
+
+int sim_gpu_launch_kernel(const sim_gpu_launch *launch, void *stream)
+{
+    return RUN(LaunchKernel, enqueue(launch, stream));
+}
