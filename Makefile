@@ -23,7 +23,7 @@ endef
 
 COMMA := ,
 # Debian's HIP runtime, which test-sdks installs, leaks for each thread that has called it.
-SANITIZE := -DUSE_HIP=OFF -DMOONWIRE_SANITIZE
+SANITIZE := -DUSE_HIP=OFF -DMOONWIRE_KERNELS=OFF -DMOONWIRE_SANITIZE
 DEMO := $(BUILD)/bin/moonwire bench --model=llama3-8b --operation=write --buffer_size=512M
 
 .PHONY: all demo sims test test-rdma test-urma test-cann test-downloads test-sdks test-gpu test-asan test-tsan test-all lint format bench install clean
@@ -65,10 +65,11 @@ test-urma:
 	$(call test,$(BUILD),-DUMDK_TREE=$(abspath $(UMDK)),--tests-regex real-urma)
 
 test-sdks:
-	@tools/packages install build modules sims
+	@tools/packages install build modules sims kernels
 	@mkdir -p $(BUILD) && tools/sdks $(BUILD) >$(BUILD)/sdks.options
 	$(call build,$(BUILD)/sdks,$$(cat $(BUILD)/sdks.options) -DUSE_MACA=OFF -DMOONWIRE_GPU_TESTS=ON \
-	    -DMOONWIRE_SIMS=ON -DMOONWIRE_WERROR=ON,moonwire_command devices_cuda devices_hip)
+	    -DMOONWIRE_SIMS=ON -DMOONWIRE_KERNELS=ON -DMOONWIRE_WERROR=ON,moonwire_command gpu_modules \
+	    devices_cuda devices_hip)
 	@BUILD_DIR=$(abspath $(BUILD))/sdks JOBS=$(JOBS) python3 -B tests/devices/test_sdks.py -v
 
 # Installs nothing. DEPS is a prefix with Jansson, xxHash and cmocka; SIM names a simulator to run on.

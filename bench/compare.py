@@ -292,6 +292,26 @@ def compare_group(build: Path, games: Tournament) -> None:
     print_table("Two ranks, gloo / Moonwire, p50", ["Same host", "MC_FORCE_TCP"], rows)
 
 
+def compare_experts(build: Path, games: Tournament) -> None:
+    python = build / "env/torch/bin/python"
+    if not python.exists():
+        print("\nExpert parallelism is left out: torch is not installed.")
+        return
+    command = [python, Path(__file__).parent / "experts.py", games.rounds, games.seconds]
+    command += [128, 7168, 8, 256]
+    rows = []
+    for path, variables in (("same host", {}), ("MC_FORCE_TCP", {"MC_FORCE_TCP": "1"})):
+        environment = os.environ | {"PYTHONPATH": str(build / "python")} | variables
+        report = json.loads(subprocess.check_output([*map(str, command)], env=environment))
+        for kind, times in report.items():
+            gain, cost = times["gloo"] / times["moonwire"], times["moonwire"] / times["copies"]
+            ratios = [judge(gain, 5), judge(cost, 2, at_most=True)]
+            ratios = [f"{gain:.2f}x", f"{cost:.2f}x"] if variables else ratios
+            rows.append([f"{kind}, {path}", *(f"{us:,.0f} us" for us in times.values()), *ratios])
+    columns = ["Moonwire", "torch on gloo", "Plain copies", "gloo / Moonwire", "Moonwire / copies"]
+    print_table("Dispatch plus combine, two ranks, p50", columns, rows)
+
+
 def report_footprint(build: Path, games: Tournament) -> None:
     program = build / "bin/bench_footprint"
     runs = [json.loads(subprocess.check_output(program)) for _ in range(games.rounds)]
@@ -349,6 +369,7 @@ SECTIONS = {
     "rails": report_rails,
     "python": compare_python,
     "group": compare_group,
+    "ep": compare_experts,
     "footprint": report_footprint,
 }
 

@@ -75,6 +75,21 @@ class WithoutADevice(unittest.TestCase):
                 self.assertIn(f"there is no {vendor} device", result.stdout)
 
 
+class Kernels(unittest.TestCase):
+    def test_the_vendors_compilers_made_modules_that_load(self):
+        modules = json.loads(run(MOONWIRE, "info", "--json").stdout)["modules"]
+        kernels = {each["name"]: each for each in modules if each["kind"] == "kernels"}
+        for vendor in BUILT:
+            self.assertTrue(kernels[vendor]["available"], kernels[vendor]["reason"])
+        self.assertIn("cucc", kernels["maca"]["reason"])
+
+    def test_they_hold_code_for_gpus(self):
+        for vendor, targets in [("cuda", [b"sm_80", b"sm_90"]), ("hip", [b"gfx90a", b"gfx1030"])]:
+            module = (BUILD / f"lib/moonwire/kernels_{vendor}.so").read_bytes()
+            for target in targets:
+                self.assertIn(target, module)
+
+
 class Building(unittest.TestCase):
     def test_a_demanded_sdk_that_is_absent_stops_the_build(self):
         for sdk, header in [("MACA", "mc_runtime_api.h"), ("MUSA", "musa_runtime.h")]:
@@ -99,11 +114,12 @@ class TheTargetForAGpu(unittest.TestCase):
         self.assertIn("No GPU was found, so the GPU tests are skipped.", result.stdout)
 
     def test_it_runs_on_a_simulator_and_says_so(self):
-        result = run(ROOT / "tests/devices/run", BUILD, "cuda")
+        result = run(ROOT / "tests/devices/run", BUILD, "maca")
         self.assertEqual(result.returncode, 0, result.stdout + result.stderr)
         figures = [line for line in result.stdout.splitlines() if "GB/s" in line]
         self.assertEqual([line.split()[0] for line in figures], ["SIMULATED"] * 4)
-        self.assertIn("Passed on simulated cuda.", result.stdout)
+        self.assertRegex(result.stdout, r"== ep-kernels: [1-9]\d* passed")
+        self.assertIn("Passed on simulated maca.", result.stdout)
 
 
 if __name__ == "__main__":

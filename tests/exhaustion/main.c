@@ -2,8 +2,10 @@
  * library's allocations through here; under AddressSanitizer, a leak fails the program. */
 #include "support/check.h"
 
-#include <moonwire/group.h>
+#include <moonwire/ep.h>
 
+#include <limits.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/resource.h>
 
@@ -159,9 +161,79 @@ static mw_status live_as_group(void)
     return status;
 }
 
+typedef struct expert_rank {
+    int number;
+    mw_status status;
+    int32_t mask[2];
+    uint16_t token[MW_EP_RUN];
+} expert_rank;
+
+static char cards[2][512];
+static atomic_int gatherings[2]; /* INT_MAX once a rank has stopped meeting */
+
+static mw_status gather_between_threads(void *context, const void *own, void *all, size_t bytes)
+{
+    int number = ((const expert_rank *)context)->number;
+    int round = gatherings[number] + 1;
+    if (round == 1)
+        memcpy(cards[number], own, bytes);
+    for (gatherings[number] = round; gatherings[!number] < round;)
+        sched_yield();
+    memcpy(all, cards, sizeof cards);
+    return MW_OK;
+}
+
+/* Sends a token of ones to the other rank's expert, which returns it as it is. */
+static void *be_an_expert_rank(void *context)
+{
+    expert_rank *self = context;
+    uint16_t rows[2][MW_EP_RUN];
+    for (size_t i = 0; i < MW_EP_RUN; i++)
+        self->token[i] = 0x3f80;
+    mw_ep_call call = MW_EP_CALL(.max_tokens = 1, .hidden = MW_EP_RUN, .experts = 2, .tokens = 1,
+                                 .top_k = 1, .topk_idx = &(int64_t){!self->number},
+                                 .topk_weights = &(float){2}, .input = self->token, .output = rows,
+                                 .counts = &(int32_t){0}, .origins = (int32_t[2]){0},
+                                 .layout = (int64_t[2]){0}, .mask = self->mask, .mask_length = 2,
+                                 .timeout_us = 100000, .location = "cpu", .mask_location = "cpu");
+    mw_ep ep = 0;
+    mw_status status =
+        mw_ep_create(&MW_EP_OPTIONS(.rank = self->number, .ranks = 2,
+                                    .settings = SETTINGS("log_level=error", "connect_timeout=100ms",
+                                                         "stall_timeout=250ms")),
+                     &ep);
+    status = status ? status : mw_ep_meet(ep, gather_between_threads, self);
+    gatherings[self->number] = INT_MAX;
+    status = status ? status : mw_ep_dispatch(ep, &call, NULL);
+    call.input = rows;
+    call.output = self->token;
+    self->status = status ? status : mw_ep_combine(ep, &call, NULL);
+    if (ep)
+        mw_ep_destroy(ep);
+    return NULL;
+}
+
+static mw_status live_as_experts(void)
+{
+    expert_rank ranks[2] = {{0, .mask = {1, 1}}, {1, .mask = {1, 1}}};
+    pthread_t other = 0;
+    memset(cards, 0, sizeof cards);
+    gatherings[0] = gatherings[1] = 0;
+    assert_int_equal(pthread_create(&other, NULL, be_an_expert_rank, &ranks[1]), 0);
+    be_an_expert_rank(&ranks[0]);
+    pthread_join(other, NULL);
+    for (int i = 0; i < 2; i++) {
+        assert_true(ranks[i].status <= MW_OK);
+        if (ranks[i].status == MW_OK)
+            assert_int_equal(ranks[i].token[MW_EP_RUN - 1], ranks[i].mask[!i] ? 0x4000 : 0);
+    }
+    return ranks[0].status ? ranks[0].status : ranks[1].status;
+}
+
 static void fail_each_allocation(mw_status (*live)(void), bool persist)
 {
     size_t descriptors = count_in_proc(getpid(), "fd");
+    size_t threads = count_in_proc(getpid(), "task");
     long errors = 0;
     atomic_store(&failures_persist, persist);
     for (long number = 1;; number++) {
@@ -170,6 +242,7 @@ static void fail_each_allocation(mw_status (*live)(void), bool persist)
         errors += live() != MW_OK;
         atomic_store(&first_failure, 0);
         assert_int_equal(count_in_proc(getpid(), "fd"), descriptors);
+        assert_eventually(count_in_proc(getpid(), "task") <= threads);
         if (atomic_load(&allocations) < number)
             break;
     }
@@ -203,6 +276,16 @@ TEST(each_allocation_of_a_group_fails_in_turn)
 TEST(a_group_runs_out_of_memory_for_good_at_each_point)
 {
     fail_each_allocation_of_a_group(true);
+}
+
+TEST(each_allocation_of_a_dispatch_and_combine_fails_in_turn)
+{
+    fail_each_allocation(live_as_experts, false);
+}
+
+TEST(a_dispatch_and_combine_run_out_of_memory_for_good_at_each_point)
+{
+    fail_each_allocation(live_as_experts, true);
 }
 
 TEST(descriptors_run_out_at_each_point)

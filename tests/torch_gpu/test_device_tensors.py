@@ -4,7 +4,6 @@ This torch has no GPU, so the tensors and the current stream are stand-ins.
 """
 
 from datetime import timedelta
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,42 +11,13 @@ import torch.distributed as dist
 
 import moonwire
 import moonwire.torch as mw  # noqa: F401
-import simulated_gpu as gpu
+import simulated_gpu as gpu  # noqa: F401
+from device_tensors import DeviceTensor, make_current_stream
 from processes import eventually  # noqa: F401
 from ranks import Job
 
 LENGTH = 100_000
 GLANCE = timedelta(milliseconds=50)
-
-
-class DeviceTensor(torch.Tensor):
-    """Has the shape and type of a host tensor, and its contents in the rank's own device."""
-
-    __torch_function__ = torch._C._disabled_torch_function_impl
-    is_cpu = False
-
-    @classmethod
-    def of(cls, values):
-        tensor = values.as_subclass(cls)
-        tensor.address = gpu.malloc(tensor.device.index, values.nbytes)
-        gpu.poke(tensor.address, values.numpy().tobytes())
-        return tensor
-
-    @property
-    def device(self):
-        return torch.device("cuda", dist.get_rank())
-
-    def data_ptr(self):
-        return self.address
-
-    def detach(self):
-        return self
-
-    def contents(self):
-        return torch.frombuffer(bytearray(gpu.peek(self.address, self.nbytes)), dtype=self.dtype)
-
-    def runs(self):
-        return self.contents().unique_consecutive().tolist()
 
 
 def filled(value, length=LENGTH):
@@ -56,11 +26,7 @@ def filled(value, length=LENGTH):
 
 def start():
     dist.init_process_group("moonwire", world_size=2)
-    stream = gpu.stream(dist.get_rank())
-    current = SimpleNamespace(cuda_stream=stream, synchronize=lambda: gpu.synchronize(stream))
-    torch.cuda.current_stream = lambda device: current
-    torch.cuda.is_current_stream_capturing = lambda: False
-    return stream
+    return make_current_stream()
 
 
 @pytest.fixture(scope="module")

@@ -37,3 +37,8 @@ def test_disaggregated_inference(force_tcp, transport, monkeypatch):
 
 def test_weight_sync():
     assert "Both readers have all 72 tensors" in run("weight_sync.py")
+
+
+def test_mixture_of_experts():
+    masks = [line.partition("with ranks ")[2] for line in run("mixture_of_experts.py").splitlines()]
+    assert masks == ["[1, 1, 1, 1]"] * 2 + ["[1, 1, 0, 1]"] * 2 + ["[1, 1, 1, 1]"] * 2

@@ -1,0 +1,278 @@
+/* Ranks that die, stop, lag and are replaced. */
+#include "ep/rig/layer.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+#define assert_mask(self, ...)                                                                     \
+    assert_memory_equal((self)->mask, ((int32_t[]){__VA_ARGS__}), sizeof((int32_t[]){__VA_ARGS__}))
+
+#define PATIENCE_US (PATIENCE_MS * INT64_C(1000))
+
+static layer warm_layer(rank *self)
+{
+    layer work = make_layer(self, SMALL_SHAPE);
+    work.is_full = true;
+    run_layer(&work, 0);
+    barrier(self);
+    return work;
+}
+
+static void lose_a_rank_and_replace_it(rank *self)
+{
+    layer work = self->is_replacement ? make_layer(self, SMALL_SHAPE) : warm_layer(self);
+    if (!self->is_replacement) {
+        prepare_dispatch(&work);
+        assert_ok(mw_ep_dispatch(self->ep, &work.dispatch, NULL));
+        barrier(self);
+        if (self->number == 2)
+            die(self, true);
+        prepare_combine(&work);
+        assert_ok(mw_ep_combine(self->ep, &work.combine, NULL));
+        assert_mask(self, 1, 1, 0, 1);
+        check_combine(&work);
+        for (int round = 0; round < 5; round++)
+            run_layer(&work, 0);
+    }
+    meet(self);
+    work.is_full = true;
+    for (work.seed = 100; work.seed < 103;)
+        run_layer(&work, 0);
+    assert_mask(self, 1, 1, 1, 1);
+}
+
+TEST(a_dead_rank_is_not_waited_for_and_can_be_replaced)
+{
+    play(4, lose_a_rank_and_replace_it);
+}
+
+static void meet_without_one(rank *self)
+{
+    if (self->number == 0)
+        die(self, false);
+    meet(self);
+    layer work = make_layer(self, SMALL_SHAPE);
+    run_layer(&work, 0);
+    assert_mask(self, 0, 1, 1);
+}
+
+TEST(a_rank_that_misses_the_meeting_has_failed)
+{
+    play(3, meet_without_one);
+}
+
+static void leave_in_good_order(rank *self)
+{
+    layer work = warm_layer(self);
+    if (self->number == 1) {
+        assert_ok(mw_ep_destroy(self->ep));
+        self->ep = 0;
+    } else {
+        run_layer(&work, 0);
+        assert_mask(self, 1, 0);
+    }
+    barrier(self);
+}
+
+TEST(a_rank_that_destroys_its_ep_is_not_waited_for)
+{
+    play(2, leave_in_good_order);
+}
+
+/* It wakes, and sends what the others have long gone on without, while they are at work. */
+static void stop_a_rank(rank *self)
+{
+    layer work = warm_layer(self);
+    if (self->number == 2) {
+        raise(SIGSTOP);
+        for (int round = 0; round < 6; round++)
+            run_layer(&work, 0);
+        assert_mask(self, 0, 0, 1);
+    } else {
+        await_stop(2);
+        int64_t began = now_ms();
+        run_layer(&work, 1500000);
+        assert_mask(self, 1, 1, 0);
+        assert_true(now_ms() - began >= 1500);
+        for (int round = 0; round < 30; round++) {
+            if (round == 3 && self->number == 0)
+                thaw(2);
+            run_layer(&work, 0);
+        }
+        assert_mask(self, 1, 1, 0);
+    }
+    barrier(self);
+    meet(self);
+    work.seed = 0;
+    run_layer(&work, 0);
+    assert_mask(self, 1, 1, 1);
+}
+
+TEST(a_stopped_rank_is_timed_out_and_learns_of_it_when_it_wakes)
+{
+    play(3, stop_a_rank);
+}
+
+/* Rank 0 has given rank 2 up already, and so waits in the combine while rank 1 still waits for it.
+ */
+static void be_held_up_by_a_third(rank *self)
+{
+    layer work = warm_layer(self);
+    if (self->number < 2) {
+        self->mask[2] = self->number;
+        work.dispatch.timeout_us = work.combine.timeout_us = 2000000;
+        prepare_dispatch(&work);
+        assert_ok(mw_ep_dispatch(self->ep, &work.dispatch, NULL));
+        sleep_ms(self->number == 1 ? 200 : 0);
+        prepare_combine(&work);
+        assert_ok(mw_ep_combine(self->ep, &work.combine, NULL));
+        assert_mask(self, 1, 1, 0);
+        check_combine(&work);
+    }
+    barrier(self);
+}
+
+TEST(a_rank_that_had_to_wait_for_a_failed_one_is_not_timed_out)
+{
+    play(3, be_held_up_by_a_third);
+}
+
+static void mask_a_healthy_rank(rank *self)
+{
+    layer work = make_layer(self, SMALL_SHAPE);
+    work.is_full = true;
+    self->mask[1] = self->number;
+    prepare_dispatch(&work);
+    assert_ok(mw_ep_dispatch(self->ep, &work.dispatch, NULL));
+    assert_mask(self, 1, self->number);
+    check_dispatch(&work);
+    barrier(self);
+    prepare_combine(&work);
+    assert_ok(mw_ep_combine(self->ep, &work.combine, NULL));
+    assert_mask(self, self->number == 0, self->number == 1);
+    check_combine(&work);
+    barrier(self);
+    self->mask[0] = self->mask[1] = 1;
+    run_layer(&work, 0);
+    assert_mask(self, 1, 1);
+}
+
+TEST(a_masked_rank_is_still_sent_to_and_can_be_unmasked)
+{
+    play(2, mask_a_healthy_rank);
+}
+
+static void mask_during_the_wait(rank *self)
+{
+    layer work = make_layer(self, SMALL_SHAPE);
+    mw_ep_ticket ticket = 0;
+    if (self->number == 0) {
+        work.dispatch.mode = MW_EP_BACKGROUND;
+        expect_races_on(self->mask, sizeof self->mask);
+        prepare_dispatch(&work);
+        assert_ok(mw_ep_dispatch(self->ep, &work.dispatch, &ticket));
+        assert_status(mw_ep_wait(self->ep, ticket, 100), MW_PENDING);
+        self->mask[1] = 0;
+        assert_ok(mw_ep_wait(self->ep, ticket, PATIENCE_MS));
+        check_dispatch(&work);
+        sleep_ms(100);
+        double before = processor_seconds();
+        sleep_ms(500);
+        assert_true(processor_seconds() - before < 0.1);
+    }
+    barrier(self);
+}
+
+TEST(a_change_of_the_mask_ends_a_wait_and_leaves_nothing_spinning)
+{
+    play(2, mask_during_the_wait);
+}
+
+static void *dispatch_alone(void *work)
+{
+    const layer *alone = work;
+    assert_status(mw_ep_dispatch(alone->self->ep, &alone->dispatch, NULL), MW_ERR_CANCELLED);
+    return NULL;
+}
+
+static bool has_begun_a_call(mw_ep ep)
+{
+    mw_ep_info info = MW_EP_INFO;
+    assert_ok(mw_ep_query(ep, &info));
+    return *info.way;
+}
+
+static void cut_waits_short(rank *self)
+{
+    layer work = make_layer(self, SMALL_SHAPE);
+    pthread_t thread = 0;
+    prepare_dispatch(&work);
+    if (self->number == 0) {
+        pthread_create(&thread, NULL, dispatch_alone, &work);
+        assert_eventually(has_begun_a_call(self->ep));
+    }
+    barrier(self);
+    if (self->number == 0) {
+        assert_ok(mw_ep_destroy(self->ep));
+        pthread_join(thread, NULL);
+        self->ep = 0;
+    }
+    barrier(self);
+}
+
+TEST(destroying_ends_a_call_that_another_thread_waits_in)
+{
+    play(2, cut_waits_short);
+}
+
+static void meet_with_a_call_under_way(rank *self)
+{
+    layer work = make_layer(self, SMALL_SHAPE);
+    mw_ep_ticket ticket = 0;
+    work.dispatch.mode = MW_EP_APART;
+    prepare_dispatch(&work);
+    if (self->number == 0)
+        assert_ok(mw_ep_dispatch(self->ep, &work.dispatch, &ticket));
+    meet(self);
+    run_layer(&work, 0);
+    assert_mask(self, 1, 1);
+    if (self->number == 0)
+        assert_status(mw_ep_wait(self->ep, ticket, 0), MW_ERR_CANCELLED);
+}
+
+TEST(a_meeting_cancels_calls_and_puts_the_ranks_in_step)
+{
+    play(2, meet_with_a_call_under_way);
+}
+
+/* Timeouts strike at every stage, and each rank takes the others back whenever it likes. */
+static void lag_at_random(rank *self)
+{
+    layer work = make_layer(self, SMALL_SHAPE);
+    int dropped = 0;
+    for (uint64_t round = 0; round < 150; round++) {
+        uint64_t whim = mix(round, self->number);
+        work.routing = round % ROUTINGS;
+        work.is_fp8 = round % 3 == 0;
+        work.combine.flags = whim >> 12 & 1 ? MW_EP_ZERO_COPY : 0;
+        if (round % 10 == 0)
+            barrier(self);
+        for (int number = 0; number < self->count; number++) {
+            dropped += !self->mask[number];
+            self->mask[number] |= whim >> 8 & 3 ? 1 : 0;
+        }
+        sleep_ms(whim % 16 == 0 ? 25 : 0);
+        run_layer(&work, whim >> 4 & 3 ? 10000 : 1);
+    }
+    assert_true(dropped > 0);
+    barrier(self);
+    for (int number = 0; number < self->count; number++)
+        self->mask[number] = 1;
+    run_layer(&work, PATIENCE_US);
+    assert_mask(self, 1, 1, 1);
+}
+
+TEST(results_always_agree_with_the_mask_however_ranks_lag)
+{
+    play(3, lag_at_random);
+}

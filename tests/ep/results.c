@@ -1,0 +1,216 @@
+/* What calls give when all is well. */
+#include "ep/rig/layer.h"
+
+static void assert_all_active(const rank *self)
+{
+    for (int number = 0; number < self->count; number++)
+        assert_int_equal(self->mask[number], 1);
+}
+
+/* One ep takes them all, so its berths grow on the way. */
+static void run_shapes(rank *self)
+{
+    static const sizes shapes[] = {
+        {1, 128, 1, 1}, {5, 384, 2, 3}, {3, 128, 2, 0}, {9, 2176, 4, 11}, {33, 128, 1, 2}};
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        layer work = make_layer(self, shapes[i]);
+        for (int round = 0; round < 2 * ROUTINGS; round++) {
+            work.routing = round / 2;
+            work.is_fp8 = round % 2;
+            work.combine.flags = round % 3 ? 0 : MW_EP_ZERO_COPY;
+            run_layer(&work, 0);
+        }
+    }
+    assert_all_active(self);
+    mw_ep_info info = MW_EP_INFO;
+    assert_ok(mw_ep_query(self->ep, &info));
+    assert_string_equal(info.way, ep_way);
+}
+
+TEST(every_shape_and_routing_gives_the_right_bits)
+{
+    for (int ranks = 1; ranks <= 4; ranks++)
+        play(ranks, run_shapes);
+}
+
+/* More than fits the pinned memory, or one launch's table of moves, at once. */
+static void run_large(rank *self)
+{
+    layer wide = make_layer(self, (sizes){64, 7168, 4, 8});
+    layer many = make_layer(self, (sizes){1100, 128, 2, 3});
+    wide.is_full = many.is_full = many.is_fp8 = true;
+    run_layer(&wide, 0);
+    run_layer(&many, 0);
+}
+
+TEST(large_calls_are_right)
+{
+    play(2, run_large);
+}
+
+static void run_a_few(rank *self)
+{
+    layer work = make_layer(self, SMALL_SHAPE);
+    for (int round = 0; round < 4; round++) {
+        work.routing = round;
+        run_layer(&work, 0);
+    }
+    assert_all_active(self);
+}
+
+TEST(sixteen_ranks_are_right)
+{
+    if (ep_device || UNDER_TSAN)
+        skip();
+    play(MOST_RANKS, run_a_few);
+}
+
+static void spoil(const rank *self, const void *array, size_t bytes)
+{
+    void *junk = memset(malloc(bytes), 0x7e, bytes);
+    copy(self, (void *)array, junk, bytes);
+    free(junk);
+}
+
+/* Two batches take turns, as when one's experts run while the other's tokens travel. */
+static void overlap_two_batches(rank *self)
+{
+    layer works[] = {make_layer(self, SMALL_SHAPE), make_layer(self, SMALL_SHAPE)};
+    size_t token_bytes = 2 * (size_t)SMALL_SHAPE.max_tokens * SMALL_SHAPE.hidden;
+    for (uint64_t round = 0; round < 12; round++) {
+        mw_ep_ticket tickets[2];
+        uint64_t whim = mix(round, self->number);
+        for (int i = 0; i < 2; i++) {
+            works[i].seed = 2 * round + i;
+            works[i].is_fp8 = i;
+            works[i].dispatch.mode = works[i].combine.mode = MW_EP_APART + (whim >> i & 1);
+            prepare_dispatch(&works[i]);
+            assert_ok(mw_ep_dispatch(self->ep, &works[i].dispatch, &tickets[i]));
+            spoil(self, works[i].dispatch.input, token_bytes);
+        }
+        sleep_ms((int64_t)(whim >> 2 & 3));
+        for (int i = 0; i < 2; i++) {
+            assert_ok(mw_ep_wait(self->ep, tickets[i], PATIENCE_MS));
+            check_dispatch(&works[i]);
+            prepare_combine(&works[i]);
+            assert_ok(mw_ep_combine(self->ep, &works[i].combine, &tickets[i]));
+            spoil(self, works[i].combine.input,
+                  token_bytes * SMALL_SHAPE.own_experts * self->count);
+        }
+        for (int i = 0; i < 2; i++) {
+            int which = i ^ (int)(whim >> 4 & 1);
+            assert_ok(mw_ep_wait(self->ep, tickets[which], PATIENCE_MS));
+            check_combine(&works[which]);
+        }
+    }
+    assert_all_active(self);
+}
+
+TEST(two_calls_overlap_and_their_inputs_are_free_after_the_send_half)
+{
+    play(3, overlap_two_batches);
+}
+
+static void start_three_calls(rank *self)
+{
+    layer works[3];
+    mw_ep_ticket tickets[3];
+    for (int i = 0; i < 3; i++) {
+        works[i] = make_layer(self, SMALL_SHAPE);
+        works[i].seed = i;
+        works[i].dispatch.mode = MW_EP_APART;
+        prepare_dispatch(&works[i]);
+        assert_ok(mw_ep_dispatch(self->ep, &works[i].dispatch, &tickets[i]));
+    }
+    check_dispatch(&works[0]);
+    for (int i = 2; i >= 0; i--) {
+        assert_ok(mw_ep_wait(self->ep, tickets[i], PATIENCE_MS));
+        check_dispatch(&works[i]);
+    }
+}
+
+TEST(a_third_call_ends_the_first)
+{
+    play(2, start_three_calls);
+}
+
+/* Even the first call, for which there is no room yet at either end. */
+static void stay_away_between_the_halves(rank *self)
+{
+    layer work = make_layer(self, SMALL_SHAPE);
+    work.is_full = true;
+    work.dispatch.mode = MW_EP_APART;
+    mw_ep_ticket ticket = 0;
+    prepare_dispatch(&work);
+    if (self->number == 0)
+        assert_ok(mw_ep_dispatch(self->ep, &work.dispatch, &ticket));
+    barrier(self);
+    if (self->number == 1)
+        assert_ok(mw_ep_dispatch(self->ep, &work.dispatch, NULL));
+    barrier(self);
+    if (self->number == 0) {
+        int32_t count = -1;
+        copy(self, &count, work.dispatch.counts, sizeof count);
+        assert_int_equal(count, 0);
+        assert_ok(mw_ep_wait(self->ep, ticket, PATIENCE_MS));
+    }
+    assert_all_active(self);
+    check_dispatch(&work);
+}
+
+TEST(a_send_half_waits_for_nobody_and_keeps_nobody_waiting)
+{
+    play(2, stay_away_between_the_halves);
+}
+
+static uint64_t bytes_written(const rank *self)
+{
+    mw_ep_info info = MW_EP_INFO;
+    assert_ok(mw_ep_query(self->ep, &info));
+    return total_counters(info.engine, false).bytes_written;
+}
+
+static void count_the_bytes(rank *self)
+{
+    const size_t tokens = 16;
+    const size_t hidden = 1024;
+    layer work = make_layer(self, (sizes){tokens, hidden, 8, 32});
+    work.is_full = true;
+    prepare_dispatch(&work);
+    assert_ok(mw_ep_dispatch(self->ep, &work.dispatch, NULL));
+    check_dispatch(&work);
+    uint64_t dispatched = bytes_written(self);
+    prepare_combine(&work);
+    assert_ok(mw_ep_combine(self->ep, &work.combine, NULL));
+    if (strcmp(ep_protocol, "auto") == 0) { /* where all goes through mappings */
+        assert_int_equal(bytes_written(self), 0);
+        return;
+    }
+    assert_in_range(dispatched, 2 * tokens * hidden, 2 * (tokens + 1) * hidden);
+    assert_true(bytes_written(self) > 5 * dispatched);
+}
+
+TEST(a_token_crosses_once_and_on_one_host_through_a_mapping)
+{
+    play(2, count_the_bytes);
+}
+
+static void keep_the_mask_with_the_tokens(rank *self)
+{
+    layer work = make_layer(self, SMALL_SHAPE);
+    work.dispatch.mask = allocate(self, sizeof self->mask);
+    work.dispatch.location = work.dispatch.mask_location = NULL;
+    copy(self, work.dispatch.mask, self->mask, sizeof self->mask);
+    if (self->number == 1)
+        die(self, false);
+    prepare_dispatch(&work);
+    assert_ok(mw_ep_dispatch(self->ep, &work.dispatch, NULL));
+    copy(self, self->mask, work.dispatch.mask, sizeof self->mask);
+    assert_memory_equal(self->mask, ((int32_t[]){1, 0, 1}), 3 * sizeof(int32_t));
+    check_dispatch(&work);
+}
+
+TEST(the_mask_may_be_where_the_tokens_are_and_locations_are_found_out)
+{
+    play(3, keep_the_mask_with_the_tokens);
+}

@@ -1,0 +1,41 @@
+/* The arrays of one dispatch and its combine. All contents follow from the seed, so each rank can
+ * work out by itself what it should get. */
+#ifndef TESTS_EP_LAYER_H
+#define TESTS_EP_LAYER_H
+
+#include "ep/rig/ranks.h"
+
+typedef enum routing { UNIFORM, SKEWED, ONE_EXPERT, SPARSE, ROUTINGS } routing;
+
+typedef struct sizes {
+    int max_tokens, hidden, own_experts, top_k;
+} sizes;
+
+#define SMALL_SHAPE ((sizes){6, 256, 3, 4})
+
+typedef struct layer {
+    rank *self;
+    sizes shape;
+    /* These may be set between uses. */
+    uint64_t seed;
+    routing routing;
+    bool is_fp8, is_full; /* a full one has max_tokens on every rank */
+    mw_ep_call dispatch, combine;
+} layer;
+
+layer make_layer(rank *self, sizes shape);
+
+/* Fill the inputs, and describe the calls in `dispatch` and `combine`. */
+void prepare_dispatch(layer *work);
+void prepare_combine(layer *work);
+
+/* The ranks that count are those of the rank's mask, as it is now. */
+void check_dispatch(const layer *work);
+void check_combine(const layer *work);
+
+/* All of the above, with blocking calls. */
+void run_layer(layer *work, int64_t timeout_us);
+
+uint64_t mix(uint64_t one, uint64_t other);
+
+#endif

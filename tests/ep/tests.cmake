@@ -1,0 +1,15 @@
+moonwire_test(ep.shm test_ep auto)
+moonwire_test(ep.tcp test_ep tcp)
+moonwire_test(ep.maca.staged ${with_sim} maca $<TARGET_FILE:test_ep> auto staged maca 2)
+if(NOT MOONWIRE_SANITIZE)
+  moonwire_test(ep.ub ${with_sim} ub $<TARGET_FILE:test_ep> ub)
+  moonwire_test(ep.ascend.staged ${on_ascend} $<TARGET_FILE:test_ep> auto staged ascend 4)
+  # The further arguments are variables to set.
+  function(kernels_test name vendor protocol)
+    moonwire_test(ep.${vendor}.kernels.${name} ${with_sim} ${vendor} ${CMAKE_COMMAND} -E env ${ARGN}
+                  $<TARGET_FILE:test_ep> ${protocol} kernels ${vendor} 2)
+  endfunction()
+  kernels_test(warp64 maca auto SIM_GPU_WARP=64)
+  kernels_test(warp32.tcp maca tcp SIM_GPU_WARP=32)
+  kernels_test(warp32 musa auto SIM_GPU_WARP=32 ONLY=large_calls)
+endif()

@@ -1,0 +1,117 @@
+/* The arithmetic of dispatch and combine on each path, and what ranks tell each other. */
+#include "ep/arithmetic.h"
+#include "ep/numbers.h"
+#include "ep/parcel.h"
+#include "support/check.h"
+#include "support/fp8.h"
+
+#include <math.h>
+
+static void check_quantising(const uint16_t *values)
+{
+    uint8_t expected[MW_EP_RUN];
+    float scale = quantise_run(expected, values);
+    for (const ep_arithmetic *const *path = ep_arithmetic_paths(); *path; path++) {
+        char row[1 + MW_EP_RUN + sizeof scale];
+        float given = 0;
+        (*path)->quantise(row + 1, (const char *)values, MW_EP_RUN);
+        memcpy(&given, row + 1 + MW_EP_RUN, sizeof given);
+        assert_memory_equal(row + 1, expected, MW_EP_RUN);
+        assert_true(given == scale || (isnan(given) && isnan(scale)));
+    }
+}
+
+TEST(every_bfloat16_is_quantised_right_under_many_peaks)
+{
+    /* 448, 1, an odd one, one below the floor, the largest, infinity and NaN. */
+    static const uint16_t peaks[] = {0x43e0, 0x3f80, 0x4173, 0x3000, 0x7f7f, 0x7f80, 0xffc1};
+    for (size_t i = 0; i < COUNT_OF(peaks); i++) {
+        uint16_t values[MW_EP_RUN] = {0};
+        size_t count = 0;
+        for (uint32_t bits = 0; bits <= UINT16_MAX; bits++) {
+            if ((bits & 0x7fff) <= (peaks[i] & 0x7fffU))
+                values[count++ % MW_EP_RUN] = bits;
+            if (count % (MW_EP_RUN / 2) == 0) {
+                values[(count + 5) % MW_EP_RUN] = peaks[i];
+                check_quantising(values);
+            }
+        }
+    }
+}
+
+TEST(the_arithmetic_for_kernels_rounds_to_the_nearest_or_even)
+{
+    for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 0x4000) {
+        for (uint32_t near = 0; near < 2; near++) {
+            float value = ep_float_from((uint32_t)bits + near);
+            assert_int_equal(ep_bf16_of(value), nearest_bf16(value));
+            if (!(fabsf(value) > 448))
+                assert_int_equal(ep_fp8_of(value), nearest_fp8(value));
+        }
+    }
+}
+
+TEST(sums_are_in_order_unfused_and_rounded_once)
+{
+    enum { TERMS = 5, HIDDEN = 3 * MW_EP_RUN };
+    uint16_t rows[TERMS][HIDDEN];
+    for (unsigned round = 0; round < 400; round++) {
+        ep_term terms[TERMS] = {0};
+        float sums[HIDDEN] = {0};
+        for (unsigned k = 0; k < round % (TERMS + 1); k++) {
+            for (size_t i = 0; i < HIDDEN; i++) /* any bits, or those of like size */
+                rows[k][i] = round % 7 ? (random() & 0x81ff) | 0x3e00 : random();
+            terms[k] = (ep_term){random() % 5 ? (const char *)rows[k] : NULL, (float)drand48()};
+            if (terms[k].row)
+                add_weighted(sums, rows[k], terms[k].weight, HIDDEN);
+        }
+        for (const ep_arithmetic *const *path = ep_arithmetic_paths(); *path; path++) {
+            uint16_t token[HIDDEN];
+            (*path)->reduce((char *)token, terms, TERMS, HIDDEN);
+            for (size_t i = 0; i < HIDDEN; i++)
+                assert_int_equal(token[i], nearest_bf16(sums[i]));
+        }
+    }
+}
+
+TEST(an_overtaken_bulletin_takes_nothing_back)
+{
+    ep_bulletin early = {.lanes = {{.ended = 2, .waybill = {4}, .berth = {0x1000, 64}},
+                                   {.closed = 3, .waybill = {3, .has_landed = true}}}};
+    ep_bulletin late = {
+        .lanes = {{.ended = 4, .waybill = {4, .has_landed = true}, .berth = {0x2000, 128}},
+                  {.closed = 1, .waybill = {1, .has_landed = true}}}};
+    ep_bulletin known = {0};
+    ep_bulletin_merge(&known, &late);
+    ep_bulletin_merge(&known, &early);
+    assert_memory_equal(&known.lanes[0], &late.lanes[0], sizeof known.lanes[0]);
+    assert_memory_equal(&known.lanes[1], &early.lanes[1], sizeof known.lanes[1]);
+}
+
+TEST(a_desk_gives_each_whole_bulletin_once)
+{
+    static ep_desk desk;
+    ep_bulletin read = {0};
+    uint64_t serial = 0;
+    assert_false(ep_desk_read(&desk, &serial, &read));
+    ep_desk_write(&desk, &(ep_bulletin){.pulses = 7});
+    desk.serial++;
+    assert_false(ep_desk_read(&desk, &serial, &read));
+    desk.serial++;
+    assert_true(ep_desk_read(&desk, &serial, &read));
+    assert_int_equal(read.pulses, 7);
+    assert_false(ep_desk_read(&desk, &serial, &read));
+}
+
+TEST(routes_that_could_overrun_an_expert_are_unsound)
+{
+    const ep_shape shape = {EP_DISPATCH, .max_tokens = 4, .hidden = 128, .experts = 6};
+    assert_true(ep_routes_are_sound((ep_route[]){{0, 1}, {0, 3}, {2, 0}}, 3, shape, 2));
+    assert_false(ep_routes_are_sound((ep_route[]){{0, 1}, {0, 1}}, 2, shape, 2));
+    assert_false(ep_routes_are_sound((ep_route[]){{1, 0}, {0, 1}}, 2, shape, 2));
+    assert_false(ep_routes_are_sound((ep_route[]){{3, 0}}, 1, shape, 2));
+    assert_false(ep_routes_are_sound((ep_route[]){{0, 4}}, 1, shape, 2));
+    assert_true(ep_waybill_is_sound(&(ep_waybill){1, shape, 12, 256 + 1024}, 2));
+    assert_false(ep_waybill_is_sound(&(ep_waybill){1, shape, 13, 256 + 1024}, 2));
+    assert_false(ep_waybill_is_sound(&(ep_waybill){1, shape, 12, 256}, 2));
+}
