@@ -1,6 +1,20 @@
 #include "base/json.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+json_t *mw_json_parse(const void *text, size_t bytes, size_t flags, json_error_t *error)
+{
+    const char *zero = bytes > 0 ? memchr(text, '\0', bytes) : NULL;
+    if (!zero)
+        return json_loadb(text, bytes, flags, error);
+    if (error) {
+        *error = (json_error_t){.line = 1, .text = "a zero byte; save it as UTF-8 text"};
+        for (const char *at = text; at < zero; at++)
+            error->line += *at == '\n';
+    }
+    return NULL;
+}
 
 char *mw_json_text(json_t *value, size_t flags)
 {

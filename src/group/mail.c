@@ -296,7 +296,7 @@ void *mw_mail_read(void *argument)
     mw_member_state *member = argument;
     mw_notification *arrived = NULL;
     while (mw_notification_take(member->mail.engine, MW_FOREVER, &arrived) == MW_OK) {
-        json_t *letter = json_loadb(arrived->data, arrived->bytes, 0, NULL);
+        json_t *letter = mw_json_parse(arrived->data, arrived->bytes, 0, NULL);
         if (strcmp(arrived->label, MW_SUBJECT_QUESTION) == 0)
             mw_ledger_answer(member, arrived->sender, letter);
         else if (strcmp(arrived->label, MW_SUBJECT_ANSWER) == 0)

@@ -43,7 +43,7 @@ static const char *text(reader *in, const json_t *object, const char *name)
 static mw_status parse(const char *json, size_t bytes, json_t **object)
 {
     json_error_t error = {0};
-    *object = json_loadb(json, bytes, JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
+    *object = mw_json_parse(json, bytes, JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
     if (json_is_object(*object))
         return MW_OK;
     bool is_null = json_is_null(*object);

@@ -1,6 +1,7 @@
 #include "transport/rails/topology.h"
 
 #include "base/error.h"
+#include "base/json.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -144,7 +145,7 @@ mw_status rails_topology_parse(rails_topology *topology, const char *json, size_
 {
     size_t mark = bytes >= 3 && memcmp(json, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     json_error_t error;
-    json_t *matrix = json_loadb(json + mark, bytes - mark, JSON_REJECT_DUPLICATES, &error);
+    json_t *matrix = mw_json_parse(json + mark, bytes - mark, JSON_REJECT_DUPLICATES, &error);
     return matrix ? rails_topology_adopt(topology, matrix)
                   : mw_fail(MW_ERR_INVALID, "line %d: %s", error.line, error.text);
 }

@@ -40,7 +40,7 @@ static void copy_member(char *to, size_t size, const json_t *object, const char 
 /* Mooncake negotiates nothing: its sequence numbers start at 0, and each end assumes the MTU. */
 bool rdma_handshake_decode(const char *json, size_t bytes, rdma_handshake *handshake)
 {
-    json_t *root = json_loadb(json, bytes, 0, NULL);
+    json_t *root = mw_json_parse(json, bytes, 0, NULL);
     const json_t *queues = json_object_get(root, "qp_num");
     *handshake = (rdma_handshake){.card = {.mtu = RDMA_MOST_MTU, .reads = RDMA_MOST_READS}};
     rdma_card *card = &handshake->card;
