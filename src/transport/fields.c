@@ -85,3 +85,13 @@ uint32_t mw_get_below(mw_reader *in, uint32_t limit)
     mw_require(in, value < limit);
     return value < limit ? value : 0;
 }
+
+uint32_t mw_get_spans(mw_reader *in, mw_entry *spans, uint32_t most)
+{
+    uint32_t count = mw_get_below(in, most + 1);
+    for (uint32_t i = 0; i < count; i++) {
+        spans[i] = (mw_entry){.remote = mw_get64(in)};
+        spans[i].length = mw_get64(in);
+    }
+    return in->malformed ? 0 : count;
+}

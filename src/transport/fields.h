@@ -2,6 +2,8 @@
 #ifndef MW_TRANSPORT_FIELDS_H
 #define MW_TRANSPORT_FIELDS_H
 
+#include <moonwire/moonwire.h>
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -36,5 +38,9 @@ const uint8_t *mw_get_plain(mw_reader *in, size_t count);
 /* These make the message malformed unless the condition holds, or the number is below the limit. */
 void mw_require(mw_reader *in, bool holds);
 uint32_t mw_get_below(mw_reader *in, uint32_t limit);
+
+/* Reads a count, and for each span its `remote` and `length`. Gives the count, or 0 if the message
+ * is malformed, as it is with more than `most`. */
+uint32_t mw_get_spans(mw_reader *in, mw_entry *spans, uint32_t most);
 
 #endif

@@ -87,12 +87,8 @@ static void answer(visitor *guest, mw_reader *in)
     ascend_transport *self = guest->owner;
     cann_protocol protocol = (cann_protocol)mw_get_below(in, ASCEND_PROTOCOLS);
     mw_op op = mw_get32(in) == MW_WRITE ? MW_WRITE : MW_READ;
-    uint32_t count = mw_get_below(in, MW_SLICE_MAX_SPANS + 1);
     mw_entry spans[MW_SLICE_MAX_SPANS];
-    for (uint32_t i = 0; i < count; i++) {
-        spans[i].remote = mw_get64(in);
-        spans[i].length = mw_get64(in);
-    }
+    uint32_t count = mw_get_spans(in, spans, MW_SLICE_MAX_SPANS);
     mw_require(in, protocol == guest->protocol || !guest->holds);
     mw_require(in, protocol == CANN_HCCS || self->npu.ip.family != 0);
     if (in->malformed)

@@ -60,12 +60,11 @@ static void answer(ipc_visitor *guest, mw_reader *in)
 {
     uint32_t tag = mw_get32(in);
     mw_op op = mw_get32(in) == MW_WRITE ? MW_WRITE : MW_READ;
-    uint32_t count = mw_get_below(in, MW_SLICE_MAX_SPANS + 1);
     mw_require(in, guest->is_here);
+    mw_entry spans[MW_SLICE_MAX_SPANS];
+    uint32_t count = mw_get_spans(in, spans, MW_SLICE_MAX_SPANS);
     for (uint32_t i = 0; i < count; i++) {
-        uint64_t start = mw_get64(in);
-        uint64_t length = mw_get64(in);
-        if (in->malformed || !ipc_lend(guest, op, start, length))
+        if (!ipc_lend(guest, op, spans[i].remote, spans[i].length))
             break;
     }
     mw_put32(mw_line_begin(&guest->line, IPC_ANSWERED), tag);

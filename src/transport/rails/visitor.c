@@ -252,13 +252,8 @@ static void serve_question(visitor *guest, mw_reader *in)
 {
     rails_transport *rails = guest->rails;
     mw_op op = mw_get32(in) == MW_WRITE ? MW_WRITE : MW_READ;
-    uint32_t count = mw_get32(in);
-    in->malformed |= count > RAILS_MOST_SPANS;
     mw_entry spans[RAILS_MOST_SPANS];
-    for (uint32_t i = 0; i < count && !in->malformed; i++) {
-        spans[i].remote = mw_get64(in);
-        spans[i].length = mw_get64(in);
-    }
+    uint32_t count = mw_get_spans(in, spans, RAILS_MOST_SPANS);
     if (in->malformed)
         return;
     int8_t verdicts[RAILS_MOST_SPANS];
