@@ -1,43 +1,17 @@
 /* Answering the requests in a guest's rings. */
 #include "transport/shm/guest.h"
 #include "transport/shm/notes.h"
+#include "transport/shm/slot.h"
 
 #include <errno.h>
 #include <sched.h>
-
-/* Our own copy, since the initiator can change the slot at any time. */
-typedef struct request {
-    mw_op op;
-    shm_method method;
-    uint32_t count;
-    mw_entry spans[MW_SLICE_MAX_SPANS]; /* both addresses are ours */
-    int8_t verdicts[MW_SLICE_MAX_SPANS];
-} request;
-
-static bool read_request(const shm_slot *slot, request *copy)
-{
-    copy->op = slot->op == MW_WRITE ? MW_WRITE : MW_READ;
-    copy->method = slot->method == SHM_BY_PULL ? SHM_BY_PULL : SHM_THROUGH_SLOT;
-    copy->count = *(const volatile uint32_t *)&slot->count;
-    if (copy->count > MW_SLICE_MAX_SPANS)
-        return false;
-    memcpy(copy->spans, slot->spans, copy->count * sizeof(mw_entry));
-    uint64_t room = SHM_SLOT_BYTES;
-    for (uint32_t i = 0; i < copy->count; i++) {
-        if (copy->spans[i].length > room)
-            return false;
-        room -= copy->spans[i].length;
-        copy->spans[i].local = mw_pointer(copy->spans[i].remote);
-    }
-    return true;
-}
 
 static bool sender_stands(const shm_guest *guest)
 {
     return shm_is_alive(guest->presence.address) && !atomic_load(&shm_area_of(guest)->abandoned);
 }
 
-static int pull_write(const shm_guest *guest, const shm_slot *slot, request *asked)
+static int pull_write(const shm_guest *guest, const shm_slot *slot, shm_slot_copy *asked)
 {
     if (!guest->direct)
         return EPERM;
@@ -47,7 +21,7 @@ static int pull_write(const shm_guest *guest, const shm_slot *slot, request *ask
 }
 
 /* False if a device failed. */
-static bool copy_through_slot(const shm_guest *guest, shm_slot *slot, request *asked)
+static bool copy_through_slot(const shm_guest *guest, shm_slot *slot, shm_slot_copy *asked)
 {
     mw_stager stager = shm_stager(guest->shm);
     if (asked->op == MW_WRITE)
@@ -55,7 +29,7 @@ static bool copy_through_slot(const shm_guest *guest, shm_slot *slot, request *a
     return shm_pack(stager, slot->data, asked->spans, asked->count, asked->verdicts);
 }
 
-static void carry_out(shm_guest *guest, shm_slot *slot, request *asked)
+static void carry_out(shm_guest *guest, shm_slot *slot, shm_slot_copy *asked)
 {
     shm_transport *shm = guest->shm;
     slot->fences = atomic_load(&shm_own_presence(shm)->fences);
@@ -90,8 +64,8 @@ static bool serve_one(shm_served_lane *lane)
 {
     shm_guest *guest = lane->guest;
     shm_slot *slot = &lane->ring->slots[lane->answered % SHM_SLOTS];
-    request asked;
-    if (!sender_stands(guest) || !read_request(slot, &asked))
+    shm_slot_copy asked;
+    if (!sender_stands(guest) || !shm_slot_read(slot, &asked))
         return false;
     atomic_fetch_add(&guest->shm->serving, 1);
     carry_out(guest, slot, &asked);
