@@ -4,8 +4,8 @@
  * 0 stores the view, or else a verdict in the invitation. A founder that has seen the view deletes
  * its reply, and rank 0 evicts any that has not, because it may have given up in the meantime. */
 #include "base/error.h"
-#include "base/json.h"
 #include "base/random.h"
+#include "group/founder_card.h"
 #include "group/group.h"
 #include "group/pulse.h"
 
@@ -16,20 +16,11 @@
 #define FIRST_PAUSE (MW_MILLISECOND / 2)
 #define LONGEST_PAUSE (100 * MW_MILLISECOND)
 
-/* An invitation, or a reply. */
-typedef struct card {
-    uint64_t identity;
-    int ranks, capacity;
-    mw_seat seat;
-    mw_status verdict; /* MW_PENDING while its writer is still waiting */
-    char cause[MW_GROUP_ERROR_SIZE];
-} card;
-
 typedef struct founding {
     mw_group_state *group;
     mw_member_state *member;
     int64_t deadline;
-    card own;
+    mw_founder_card own;
     mw_view *view;
     char *old_view; /* rank 0's: the record that the view is to replace */
     int slot;       /* rank 0's: whom it is waiting for */
@@ -52,8 +43,6 @@ static mw_status persist(founding *self, mw_status (*attempt)(founding *), int64
 
 /* ---- Cards ---------------------------------------------------------------------------------- */
 
-#define CARD_FORMAT "{si sI si si so si ss}"
-
 static const char *card_key(const founding *self, int slot, char key[MW_MAX_KEY_BYTES])
 {
     char leaf[32];
@@ -63,13 +52,9 @@ static const char *card_key(const founding *self, int slot, char key[MW_MAX_KEY_
 
 static mw_status post_card(founding *self)
 {
-    const card *own = &self->own;
+    const mw_founder_card *own = &self->own;
     char key[MW_MAX_KEY_BYTES];
-    char *text = mw_json_text(json_pack(CARD_FORMAT, "format", MW_GROUP_FORMAT, "identity",
-                                        (json_int_t)own->identity, "ranks", own->ranks, "capacity",
-                                        own->capacity, "seat", mw_seat_encode(&own->seat),
-                                        "verdict", own->verdict, "cause", own->cause),
-                              JSON_COMPACT);
+    char *text = mw_founder_card_encode(own);
     if (!text)
         return mw_fail_no_memory("a founder's record");
     mw_status status =
@@ -96,27 +81,8 @@ static mw_status withdraw(founding *self, mw_status verdict)
     return mw_fail(verdict, "%s", self->own.cause);
 }
 
-static mw_status decode_card(json_t *object, card *found)
-{
-    int format = 0;
-    int verdict = 0;
-    json_int_t identity = 0;
-    json_t *seat = NULL;
-    const char *cause = NULL;
-    if (json_unpack(object, CARD_FORMAT, "format", &format, "identity", &identity, "ranks",
-                    &found->ranks, "capacity", &found->capacity, "seat", &seat, "verdict", &verdict,
-                    "cause", &cause) != 0 ||
-        format != MW_GROUP_FORMAT || verdict == MW_OK || verdict > MW_PENDING)
-        return mw_fail(MW_ERR_PROTOCOL, "a founder's record is malformed, or of a later version");
-    found->identity = (uint64_t)identity;
-    found->verdict = (mw_status)verdict;
-    mw_copy_printable(found->cause, (const uint8_t *)cause,
-                      strnlen(cause, sizeof found->cause - 1));
-    return mw_seat_decode(seat, 0, &found->seat);
-}
-
 /* MW_PENDING: there is none. */
-static mw_status read_card(founding *self, int slot, card *found)
+static mw_status read_card(founding *self, int slot, mw_founder_card *found)
 {
     char key[MW_MAX_KEY_BYTES];
     char *text = NULL;
@@ -124,14 +90,12 @@ static mw_status read_card(founding *self, int slot, card *found)
     if (status != MW_OK)
         return status == MW_ERR_NOT_FOUND ? mw_fail(MW_PENDING, "rank %d has not come", slot)
                                           : status;
-    json_t *object = json_loads(text, 0, NULL);
-    status = decode_card(object, found);
-    json_decref(object);
+    status = mw_founder_card_decode(text, found);
     free(text);
     return status;
 }
 
-static mw_status compare_sizes(const founding *self, int slot, const card *theirs)
+static mw_status compare_sizes(const founding *self, int slot, const mw_founder_card *theirs)
 {
     if (theirs->ranks == self->own.ranks && theirs->capacity == self->own.capacity)
         return MW_OK;
@@ -200,7 +164,7 @@ static mw_status find_name_free(founding *self)
 
 static mw_status seat_founder(founding *self, int slot)
 {
-    card reply = {0};
+    mw_founder_card reply = {0};
     mw_status status = read_card(self, slot, &reply);
     if (status != MW_OK)
         return status;
@@ -257,7 +221,7 @@ static mw_status store_view(founding *self)
 static mw_status find_reply_gone(founding *self)
 {
     const mw_seat *seat = &self->view->seats[self->slot];
-    card reply = {0};
+    mw_founder_card reply = {0};
     mw_status status = read_card(self, self->slot, &reply);
     if (status != MW_OK)
         return status == MW_PENDING ? MW_OK : status;
@@ -315,7 +279,7 @@ static mw_status host(founding *self, bool keeps_failed)
 
 /* ---- The other founders --------------------------------------------------------------------- */
 
-static mw_status reply_to(founding *self, const card *invitation)
+static mw_status reply_to(founding *self, const mw_founder_card *invitation)
 {
     mw_status status = mw_pulse_look_up(self->member, &invitation->seat);
     if (invitation->verdict != MW_PENDING || status == MW_ERR_NOT_FOUND)
@@ -354,7 +318,7 @@ static mw_status find_view(founding *self)
         return MW_OK;
     }
     mw_view_release(view);
-    card invitation = {0};
+    mw_founder_card invitation = {0};
     if (status == MW_OK)
         status = read_card(self, 0, &invitation);
     if (status != MW_OK)
