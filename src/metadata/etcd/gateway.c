@@ -5,29 +5,13 @@
 /* gRPC's codes. */
 enum { PERMISSION_DENIED = 7, RESOURCE_EXHAUSTED = 8, UNAUTHENTICATED = 16 };
 
-static bool has_port(const char *endpoint)
-{
-    const char *colon = strrchr(endpoint, ':');
-    return colon && !strchr(colon, ']') && colon[1] != '/';
-}
-
 mw_status gateway_open(gateway *etcd, const mw_store_config *config)
 {
-    static const char separators[] = ",; \t";
     mw_status status = web_open(&etcd->web, config);
-    for (const char *at = config->address; status == MW_OK && *(at += strspn(at, separators));) {
-        size_t length = strcspn(at, separators);
-        if (etcd->endpoint_count == MOST_ENDPOINTS || length > ENDPOINT_SIZE - 16)
-            return store_fail(config, MW_ERR_INVALID, "give at most %d endpoints, as host:port",
-                              MOST_ENDPOINTS);
-        char *endpoint = etcd->endpoints[etcd->endpoint_count++];
-        bool has_scheme = strncmp(at, "http://", 7) == 0 || strncmp(at, "https://", 8) == 0;
-        int used = snprintf(endpoint, ENDPOINT_SIZE, "%s%.*s", has_scheme ? "" : "http://",
-                            (int)length - (at[length - 1] == '/'), at);
-        if (!has_port(endpoint))
-            mw_copy_text(endpoint + used, ENDPOINT_SIZE - (size_t)used, ":2379");
-        at += length;
-    }
+    if (status == MW_OK &&
+        !endpoints_parse(config->address, etcd->endpoints, &etcd->endpoint_count))
+        return store_fail(config, MW_ERR_INVALID, "give at most %d endpoints, as host:port",
+                          MOST_ENDPOINTS);
     if (status == MW_OK && etcd->endpoint_count == 0)
         return store_fail(config, MW_ERR_INVALID, "it has no endpoint; write etcd://host:port");
     return status;

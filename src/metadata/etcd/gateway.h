@@ -2,11 +2,10 @@
 #ifndef MW_METADATA_ETCD_GATEWAY_H
 #define MW_METADATA_ETCD_GATEWAY_H
 
+#include "endpoints.h"
 #include "metadata/web.h"
 
 #include <jansson.h>
-
-enum { MOST_ENDPOINTS = 16, ENDPOINT_SIZE = 300 };
 
 typedef struct gateway {
     web_client web;

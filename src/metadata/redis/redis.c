@@ -1,4 +1,5 @@
 /* Redis, through the calls that hiredis 0.14 and 1.x have in common. */
+#include "address.h"
 #include "metadata/module.h"
 
 #include <errno.h>
@@ -11,8 +12,7 @@ enum { DEFAULT_PORT = 6379 };
 
 typedef struct redis_store {
     const mw_store_config *config;
-    char host[256];
-    long port, database;
+    redis_address address;
     redisContext *connection; /* NULL between a failure and the next call */
 } redis_store;
 
@@ -84,8 +84,8 @@ static mw_status log_in(redis_store *store)
                        : ask(store, NULL, "AUTH %s", password);
     if (status != MW_OK)
         return status;
-    return store->database ? ask(store, NULL, "SELECT %ld", store->database)
-                           : ask(store, NULL, "PING");
+    return store->address.database ? ask(store, NULL, "SELECT %ld", store->address.database)
+                                   : ask(store, NULL, "PING");
 }
 
 static mw_status connect_if_needed(redis_store *store)
@@ -97,7 +97,8 @@ static mw_status connect_if_needed(redis_store *store)
     hang_up(store);
     int64_t timeout_ms = store->config->timeout_ms;
     struct timeval timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000};
-    store->connection = redisConnectWithTimeout(store->host, (int)store->port, timeout);
+    store->connection =
+        redisConnectWithTimeout(store->address.host, (int)store->address.port, timeout);
     if (!store->connection)
         return store_no_memory(store->config);
     if (store->connection->err || redisSetTimeout(store->connection, timeout) != REDIS_OK)
@@ -161,30 +162,6 @@ static mw_status redis_renew(void *store, const char *key, int64_t lifetime_ms)
     return judge(status, reply, MW_ERR_NOT_FOUND);
 }
 
-/* Moves past `mark` and the number after it, if that is what comes next. */
-static void take_number(const char **at, char mark, long *number)
-{
-    size_t digits = **at == mark ? strspn(*at + 1, "0123456789") : 0;
-    if (digits == 0 || digits > 5)
-        return;
-    *number = strtol(*at + 1, NULL, 10);
-    *at += 1 + digits;
-}
-
-static bool parse_address(redis_store *store, const char *at)
-{
-    bool bracketed = *at == '[';
-    at += bracketed;
-    size_t length = strcspn(at, bracketed ? "]" : ":/");
-    if (length == 0 || length >= sizeof store->host || (bracketed && !at[length]))
-        return false;
-    mw_copy_text(store->host, length + 1, at);
-    at += length + bracketed;
-    take_number(&at, ':', &store->port);
-    take_number(&at, '/', &store->database);
-    return (!*at || strcmp(at, "/") == 0) && store->port <= UINT16_MAX;
-}
-
 static void redis_close(void *store)
 {
     hang_up(store);
@@ -198,10 +175,11 @@ static mw_status redis_open(const mw_store_config *config, void **opened)
     redis_store *store = malloc(sizeof *store);
     if (!store)
         return store_no_memory(config);
-    *store = (redis_store){.config = config,
-                           .port = DEFAULT_PORT,
-                           .database = config->number_setting(config, "redis_database")};
-    mw_status status = parse_address(store, config->address)
+    *store =
+        (redis_store){.config = config,
+                      .address = {.port = DEFAULT_PORT,
+                                  .database = config->number_setting(config, "redis_database")}};
+    mw_status status = redis_address_parse(config->address, &store->address)
                            ? connect_if_needed(store)
                            : store_fail(config, MW_ERR_INVALID, "write redis://host:port/database");
     if (status == MW_OK)
