@@ -2,6 +2,7 @@
 #ifndef MW_RDMA_MOONCAKE_H
 #define MW_RDMA_MOONCAKE_H
 
+#include "transport/rails/messages.h"
 #include "transport/rails/rails.h"
 #include "transport/rdma/card.h"
 
@@ -20,6 +21,19 @@ char *rdma_handshake_encode(const rdma_handshake *handshake);
 json_t *rdma_gid_to_json(const uint8_t gid[16]);
 /* Of one of Mooncake's NICs. False if the text is no GID. */
 bool rdma_address_from(const json_t *gid, uint32_t lid, mw_nic_address *address);
+
+/* The name by which a descriptor's node knows itself in handshakes. */
+const char *rdma_node_name(const json_t *descriptor);
+
+/* Gives its NICs to free(), or NULL if it has none, and fills an empty topology with them and its
+ * matrix. A NIC that it has taken out of that is down. */
+rails_far_nic *rdma_nics_decode(const json_t *descriptor, rails_topology *topology);
+
+typedef uint8_t rdma_key_cards[MW_MAX_NICS][4 + RDMA_KEY_BYTES];
+
+/* The grant points into `cards`. False if the buffer is not for peers, or for another protocol. */
+bool rdma_buffer_decode(const json_t *buffer, const rails_topology *topology, uint64_t serial,
+                        rails_grant *grant, rdma_key_cards cards);
 
 /* mooncake_target.c */
 char *rdma_mooncake_descriptor(void *transport);

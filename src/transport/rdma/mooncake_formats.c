@@ -73,3 +73,65 @@ char *rdma_handshake_encode(const rdma_handshake *handshake)
                                   handshake->refusal),
                         JSON_COMPACT);
 }
+
+/* ---- Descriptors ---------------------------------------------------------------------------- */
+
+static const char *text_of(const json_t *object, const char *name)
+{
+    const char *text = json_string_value(json_object_get(object, name));
+    return text ? text : "";
+}
+
+const char *rdma_node_name(const json_t *descriptor)
+{
+    const char *name = text_of(descriptor, "rdma_server_name");
+    return *name ? name : text_of(descriptor, "name");
+}
+
+rails_far_nic *rdma_nics_decode(const json_t *descriptor, rails_topology *topology)
+{
+    const json_t *devices = json_object_get(descriptor, "devices");
+    topology->count = (unsigned)MW_MIN(json_array_size(devices), MW_MAX_NICS);
+    rails_far_nic *nics = topology->count > 0 ? calloc(topology->count, sizeof *nics) : NULL;
+    if (!nics)
+        return NULL;
+    for (unsigned i = 0; i < topology->count; i++) {
+        const json_t *device = json_array_get(devices, i);
+        const char *name = text_of(device, "name");
+        mw_nic_state *state = &nics[i].state;
+        mw_copy_printable(nics[i].name, (const uint8_t *)name, strnlen(name, MW_NIC_NAME_SIZE - 1));
+        memcpy(topology->sites[i].name, nics[i].name, MW_NIC_NAME_SIZE);
+        topology->sites[i].numa_node = -1;
+        state->local_id = (uint16_t)json_integer_value(json_object_get(device, "lid"));
+        state->address_count =
+            rdma_address_from(json_object_get(device, "gid"), state->local_id, state->addresses);
+    }
+    rails_topology_adopt(topology, json_incref(json_object_get(descriptor, "priority_matrix")));
+    rails_for_each_bit (i, rails_first(topology->count) & ~rails_topology_members(topology))
+        nics[i].state.address_count = 0;
+    return nics;
+}
+
+bool rdma_buffer_decode(const json_t *buffer, const rails_topology *topology, uint64_t serial,
+                        rails_grant *grant, rdma_key_cards cards)
+{
+    const json_t *keys = json_object_get(buffer, "rkey");
+    json_int_t start = json_integer_value(json_object_get(buffer, "addr"));
+    json_int_t length = json_integer_value(json_object_get(buffer, "length"));
+    if (json_array_size(keys) < topology->count || start <= 0 || length <= 0)
+        return false;
+    const char *location = text_of(buffer, "name");
+    *grant = (rails_grant){.start = (uint64_t)start,
+                           .end = (uint64_t)start + (uint64_t)length,
+                           .serial = serial,
+                           .access = MW_READ_WRITE,
+                           .device = rails_device_at(location, serial),
+                           .reach = rails_topology_reach(topology, location, ""),
+                           .cards = {cards[0], topology->count * sizeof cards[0]}};
+    grant->reach.allowed = rails_first(topology->count);
+    for (unsigned i = 0; i < topology->count; i++) {
+        mw_store32(cards[i], RDMA_KEY_BYTES);
+        mw_store32(cards[i] + 4, (uint32_t)json_integer_value(json_array_get(keys, i)));
+    }
+    return true;
+}

@@ -139,61 +139,23 @@ void rdma_mooncake_answered(void *handle, const char *json, size_t bytes)
 
 /* ---- Its descriptor ------------------------------------------------------------------------- */
 
-static const char *text_of(const json_t *object, const char *name)
-{
-    const char *text = json_string_value(json_object_get(object, name));
-    return text ? text : "";
-}
-
-/* Gives the NICs as its matrix knows them too. One that it has taken out of that is down. */
 static bool meet(rails_link *link, const json_t *descriptor, rails_topology *topology)
 {
-    const json_t *devices = json_object_get(descriptor, "devices");
-    topology->count = (unsigned)MW_MIN(json_array_size(devices), MW_MAX_NICS);
-    rails_far_nic *nics = topology->count > 0 ? calloc(topology->count, sizeof *nics) : NULL;
+    rails_far_nic *nics = rdma_nics_decode(descriptor, topology);
     if (!nics) {
         rails_link_give_up(link, MW_ERR_UNSUPPORTED, "its descriptor lists no NIC");
         return false;
     }
-    for (unsigned i = 0; i < topology->count; i++) {
-        const json_t *device = json_array_get(devices, i);
-        const char *name = text_of(device, "name");
-        mw_nic_state *state = &nics[i].state;
-        mw_copy_printable(nics[i].name, (const uint8_t *)name, strnlen(name, MW_NIC_NAME_SIZE - 1));
-        memcpy(topology->sites[i].name, nics[i].name, MW_NIC_NAME_SIZE);
-        topology->sites[i].numa_node = -1;
-        state->local_id = (uint16_t)json_integer_value(json_object_get(device, "lid"));
-        state->address_count =
-            rdma_address_from(json_object_get(device, "gid"), state->local_id, state->addresses);
-    }
-    rails_topology_adopt(topology, json_incref(json_object_get(descriptor, "priority_matrix")));
-    rails_for_each_bit (i, rails_first(topology->count) & ~rails_topology_members(topology))
-        nics[i].state.address_count = 0;
     return rails_link_meet(link, nics, topology->count);
 }
 
 static bool add_buffer(rails_link *link, const rails_topology *topology, const json_t *buffer,
                        uint64_t serial)
 {
-    const json_t *keys = json_object_get(buffer, "rkey");
-    json_int_t start = json_integer_value(json_object_get(buffer, "addr"));
-    json_int_t length = json_integer_value(json_object_get(buffer, "length"));
-    if (json_array_size(keys) < topology->count || start <= 0 || length <= 0)
-        return true; /* it is not for peers, or is for another protocol */
-    const char *location = text_of(buffer, "name");
-    rails_grant grant = {.start = (uint64_t)start,
-                         .end = (uint64_t)start + (uint64_t)length,
-                         .serial = serial,
-                         .access = MW_READ_WRITE,
-                         .device = rails_device_at(location, serial),
-                         .reach = rails_topology_reach(topology, location, "")};
-    grant.reach.allowed = rails_first(topology->count);
-    uint8_t cards[MW_MAX_NICS][4 + RDMA_KEY_BYTES];
-    for (unsigned i = 0; i < topology->count; i++) {
-        mw_store32(cards[i], RDMA_KEY_BYTES);
-        mw_store32(cards[i] + 4, (uint32_t)json_integer_value(json_array_get(keys, i)));
-    }
-    grant.cards = (mw_reader){cards[0], topology->count * sizeof cards[0]};
+    rails_grant grant;
+    rdma_key_cards cards;
+    if (!rdma_buffer_decode(buffer, topology, serial, &grant, cards))
+        return true;
     if (!link->beacon) {
         rails_grant beacon = grant;
         beacon.access = MW_READ_ONLY; /* it holds the node's data, which probes must not write */
@@ -205,9 +167,7 @@ static bool add_buffer(rails_link *link, const rails_topology *topology, const j
 static void read_descriptor(rails_link *link, const json_t *descriptor)
 {
     visit *node = link->dialect_state;
-    const char *name = text_of(descriptor, "rdma_server_name");
-    mw_copy_text(node->their_name, sizeof node->their_name,
-                 *name ? name : text_of(descriptor, "name"));
+    mw_copy_text(node->their_name, sizeof node->their_name, rdma_node_name(descriptor));
     rails_topology topology = {0};
     if (meet(link, descriptor, &topology)) {
         rails_keys_forget(link, 0, UINT64_MAX);
