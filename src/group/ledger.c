@@ -9,7 +9,7 @@
 typedef enum verb { GET = 1, PUT, SWAP, RENEW } verb;
 
 typedef struct operation {
-    int verb;
+    json_int_t verb;
     const char *key, *expected, *value;
     json_int_t lifetime_ms;
 } operation;
@@ -111,7 +111,7 @@ void mw_ledger_answer(mw_member_state *member, const char *asker, json_t *questi
     mw_ledger *ledger = &member->ledger;
     operation op = {0};
     json_int_t number = 0;
-    if (json_unpack(question, "{sI si ss s?s s?s sI}", "number", &number, "verb", &op.verb, "key",
+    if (json_unpack(question, "{sI sI ss s?s s?s sI}", "number", &number, "verb", &op.verb, "key",
                     &op.key, "expected", &op.expected, "value", &op.value, "lifetime_ms",
                     &op.lifetime_ms) != 0)
         return;
@@ -157,9 +157,10 @@ static mw_status await_answer(mw_member_state *member, open_question *question, 
 
 static mw_status read_answer(json_t *answer, const operation *op, char **value)
 {
-    int status = 0;
+    json_int_t status = 0;
     const char *text = "";
-    if (json_unpack(answer, "{si s?s}", "status", &status, "value", &text) != 0 || status > 0)
+    if (json_unpack(answer, "{sI s?s}", "status", &status, "value", &text) != 0 || status > MW_OK ||
+        status < INT8_MIN)
         return mw_fail(MW_ERR_METADATA, "the answer about %s makes no sense", op->key);
     if (status != MW_OK)
         return mw_fail((mw_status)status, "%s: %s", op->key, mw_status_text((mw_status)status));
@@ -177,7 +178,7 @@ static mw_status ask_keeper(mw_member_state *member, const operation *op, char *
 
     int64_t timeout_ms = op->verb == RENEW ? ledger->renewal_timeout_ms : ledger->timeout_ms;
     int64_t deadline = mw_deadline_after(timeout_ms);
-    json_t *letter = json_pack("{sI si ss ss* ss* sI}", "number", (json_int_t)question.number,
+    json_t *letter = json_pack("{sI sI ss ss* ss* sI}", "number", (json_int_t)question.number,
                                "verb", op->verb, "key", op->key, "expected", op->expected, "value",
                                op->value, "lifetime_ms", op->lifetime_ms);
     mw_status status =

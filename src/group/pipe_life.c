@@ -29,20 +29,20 @@ mw_pipe *mw_pipe_create(mw_member_state *member, const mw_offer *ours, int slot,
 
 /* ---- Offers --------------------------------------------------------------------------------- */
 
-#define OFFER_FORMAT "{si si sI sI sI sI sI}"
+#define OFFER_FORMAT "{sI sI sI sI sI sI sI}"
 
 static json_t *encode_offer(const mw_offer *offer, const char *inbox)
 {
-    return json_pack(OFFER_FORMAT, "lane", offer->lane, "from", offer->from, "from_token",
-                     (json_int_t)offer->from_token, "to_token", (json_int_t)offer->to_token,
-                     "version", (json_int_t)offer->version, "address", (json_int_t)(uintptr_t)inbox,
-                     "slot_bytes", (json_int_t)offer->slot_bytes);
+    return json_pack(OFFER_FORMAT, "lane", (json_int_t)offer->lane, "from", (json_int_t)offer->from,
+                     "from_token", (json_int_t)offer->from_token, "to_token",
+                     (json_int_t)offer->to_token, "version", (json_int_t)offer->version, "address",
+                     (json_int_t)(uintptr_t)inbox, "slot_bytes", (json_int_t)offer->slot_bytes);
 }
 
 bool mw_offer_decode(json_t *letter, mw_offer *offer)
 {
-    int lane = 0;
-    int from = 0;
+    json_int_t lane = 0;
+    json_int_t from = 0;
     json_int_t from_token = 0;
     json_int_t to_token = 0;
     json_int_t version = 0;
@@ -51,12 +51,12 @@ bool mw_offer_decode(json_t *letter, mw_offer *offer)
     if (json_unpack(letter, OFFER_FORMAT, "lane", &lane, "from", &from, "from_token", &from_token,
                     "to_token", &to_token, "version", &version, "address", &address, "slot_bytes",
                     &slot_bytes) != 0 ||
-        lane < 0 || lane >= MW_LANES || from < 0 || from_token == 0 ||
+        lane < 0 || lane >= MW_LANES || from < 0 || from >= MW_MAX_RANKS || from_token == 0 ||
         slot_bytes % MW_CACHE_LINE != 0 || slot_bytes < (json_int_t)MW_NARROW_SLOT_BYTES ||
         slot_bytes > (json_int_t)LARGEST_SLOT_BYTES)
         return false;
     *offer = (mw_offer){.lane = (mw_lane)lane,
-                        .from = from,
+                        .from = (int)from,
                         .from_token = (uint64_t)from_token,
                         .to_token = (uint64_t)to_token,
                         .version = (uint64_t)version,

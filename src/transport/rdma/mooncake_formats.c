@@ -30,6 +30,15 @@ bool rdma_address_from(const json_t *gid, uint32_t lid, mw_nic_address *address)
     return true;
 }
 
+/* A missing number is 0. False if it is out of range. */
+static bool read_number(const json_t *value, uint32_t most, uint32_t *number)
+{
+    json_int_t read = json_integer_value(value);
+    bool fits = read >= 0 && read <= most;
+    *number = fits ? (uint32_t)read : 0;
+    return fits;
+}
+
 static void copy_member(char *to, size_t size, const json_t *object, const char *name)
 {
     const json_t *text = json_object_get(object, name);
@@ -47,15 +56,15 @@ bool rdma_handshake_decode(const char *json, size_t bytes, rdma_handshake *hands
     copy_member(handshake->sender, sizeof handshake->sender, root, "local_nic_path");
     copy_member(handshake->receiver, sizeof handshake->receiver, root, "peer_nic_path");
     copy_member(handshake->refusal, sizeof handshake->refusal, root, "reply_msg");
-    card->lid = (uint16_t)json_integer_value(json_object_get(root, "local_lid"));
     mw_nic_address address;
     handshake->has_address = rdma_address_from(json_object_get(root, "local_gid"), 0, &address);
     if (handshake->has_address)
         memcpy(card->gid, address.bytes, sizeof card->gid);
-    bool fits = json_is_object(root) && json_array_size(queues) <= MW_MAX_QUEUES;
+    bool fits = json_is_object(root) && json_array_size(queues) <= MW_MAX_QUEUES &&
+                read_number(json_object_get(root, "local_lid"), UINT16_MAX, &card->lid);
     for (; fits && card->queue_count < json_array_size(queues); card->queue_count++)
-        card->queues[card->queue_count].number =
-            (uint32_t)json_integer_value(json_array_get(queues, card->queue_count));
+        fits = read_number(json_array_get(queues, card->queue_count), UINT32_MAX,
+                           &card->queues[card->queue_count].number);
     json_decref(root);
     return fits;
 }
@@ -102,8 +111,8 @@ rails_far_nic *rdma_nics_decode(const json_t *descriptor, rails_topology *topolo
         mw_copy_printable(nics[i].name, (const uint8_t *)name, strnlen(name, MW_NIC_NAME_SIZE - 1));
         memcpy(topology->sites[i].name, nics[i].name, MW_NIC_NAME_SIZE);
         topology->sites[i].numa_node = -1;
-        state->local_id = (uint16_t)json_integer_value(json_object_get(device, "lid"));
         state->address_count =
+            read_number(json_object_get(device, "lid"), UINT16_MAX, &state->local_id) &&
             rdma_address_from(json_object_get(device, "gid"), state->local_id, state->addresses);
     }
     rails_topology_adopt(topology, json_incref(json_object_get(descriptor, "priority_matrix")));
@@ -130,8 +139,11 @@ bool rdma_buffer_decode(const json_t *buffer, const rails_topology *topology, ui
                            .cards = {cards[0], topology->count * sizeof cards[0]}};
     grant->reach.allowed = rails_first(topology->count);
     for (unsigned i = 0; i < topology->count; i++) {
+        uint32_t key = 0;
+        if (!read_number(json_array_get(keys, i), UINT32_MAX, &key))
+            return false;
         mw_store32(cards[i], RDMA_KEY_BYTES);
-        mw_store32(cards[i] + 4, (uint32_t)json_integer_value(json_array_get(keys, i)));
+        mw_store32(cards[i] + 4, key);
     }
     return true;
 }
