@@ -136,6 +136,23 @@ static bool send_ballot(const mw_roll_call *roll, mw_pipe *pipe, uint64_t call)
     return true;
 }
 
+static bool is_consistent(const mw_ballot *ballot)
+{
+    mw_gist gist = ballot->lowest;
+    int order = compare_gists(&gist, &ballot->highest);
+    if (order != 0 || !can_ride(gist))
+        return order <= 0 && !ballot->has_rider;
+    /* Every rank brings data to a reduction, but only the root to a broadcast. */
+    return ballot->has_rider || gist.kind == MW_BROADCAST || gist.bytes == 0;
+}
+
+/* A result replaces this rank's ballot, so nothing else would show that it is of another call. */
+static bool takes_in(const mw_ballot *result, const mw_ballot *own)
+{
+    return compare_gists(&result->lowest, &own->lowest) <= 0 &&
+           compare_gists(&result->highest, &own->highest) >= 0;
+}
+
 static bool take_ballot(mw_roll_call *roll, const char *payload, uint64_t bytes, meeting with,
                         int own)
 {
@@ -143,9 +160,8 @@ static bool take_ballot(mw_roll_call *roll, const char *payload, uint64_t bytes,
     if (bytes < sizeof theirs)
         return false;
     memcpy(&theirs, payload, sizeof theirs);
-    bool may_have_rider =
-        can_ride(theirs.lowest) && compare_gists(&theirs.lowest, &theirs.highest) == 0;
-    if ((theirs.has_rider && !may_have_rider) || bytes != sizeof theirs + rider_bytes(&theirs))
+    if (!is_consistent(&theirs) || bytes != sizeof theirs + rider_bytes(&theirs) ||
+        (with.brings_result && !takes_in(&theirs, &roll->ballot)))
         return false;
     if (with.brings_result) {
         roll->ballot = theirs;

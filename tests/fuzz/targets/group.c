@@ -165,7 +165,7 @@ static void check_roll_call(mw_pipe *pipe, int count, int own, int round)
         return;
     }
     mw_gist gist = mw_task_gist(&work.task);
-    expect(memcmp(&roll.ballot.lowest, &gist, sizeof gist) == 0);
+    expect(memcmp(&roll.ballot.lowest, &gist, sizeof gist) == 0 && roll.ballot.has_rider);
     expect(mw_roll_call_conclude(&group, &roll) == MW_OK);
 }
 
