@@ -144,14 +144,14 @@ static void touch_every(const mw_mapping *mapping, size_t step)
 }
 
 /* Most systems give shared memory no huge pages when it faults, but do when it is collapsed. That
- * takes one small page in each. */
+ * takes one small page in each. Its success covers only whole huge pages, and where small ones are
+ * 64 KiB those are 512 MiB, so the rest is touched all the same. */
 static void make_resident(const mw_mapping *mapping)
 {
     if (mapping->bytes >= MW_HUGE_PAGE) {
         madvise(mapping->address, mapping->bytes, MADV_HUGEPAGE);
         touch_every(mapping, MW_HUGE_PAGE);
-        if (madvise(mapping->address, mapping->bytes, ADVICE_COLLAPSE) == 0)
-            return;
+        madvise(mapping->address, mapping->bytes, ADVICE_COLLAPSE);
     }
     touch_every(mapping, (size_t)sysconf(_SC_PAGESIZE));
 }
