@@ -24,6 +24,16 @@ unsigned mw_cpu_count(void);
  * none of their threads. */
 unsigned mw_fork_depth(void);
 
+/* For ordering against another process. gcc warns of fences under ThreadSanitizer. */
+static inline void mw_memory_fence(memory_order order)
+{
+#if defined(__SANITIZE_THREAD__)
+    atomic_signal_fence(order);
+#else
+    atomic_thread_fence(order);
+#endif
+}
+
 /* A one-time event. Raising it costs a system call only if somebody sleeps on it. */
 typedef struct mw_latch {
     atomic_uint state;

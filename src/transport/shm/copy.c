@@ -1,6 +1,7 @@
 #include "transport/shm/copy.h"
 
 #include "base/common.h"
+#include "base/thread.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -157,6 +158,9 @@ int shm_pull(pid_t process, const mw_entry *spans, uint32_t count, const int8_t 
         }
         ssize_t pulled =
             vectors == 0 ? 0 : process_vm_readv(process, ours, vectors, theirs, vectors, 0);
+        /* Callers look next at whether the owner took the memory back meanwhile. On Arm, that
+         * load could overtake those of the data. */
+        mw_memory_fence(memory_order_acquire);
         if (pulled != (ssize_t)bytes)
             return pulled < 0 ? errno : EFAULT;
     }

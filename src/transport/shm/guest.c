@@ -170,7 +170,7 @@ void shm_retire(void *served)
     shm_guest *guest = served;
     mw_loop_call(guest->shm->loops[0], stop_listening, guest);
     /* A peer that is pulling from us must not count on what it was admitted to. */
-    atomic_fetch_add(&shm_own_presence(guest->shm)->fences, 1);
+    shm_spoil_pulls(guest->shm);
     for (unsigned i = 0; i < guest->lane_count; i++) {
         mw_loop_call(guest->lanes[i].loop, stop_lane, &guest->lanes[i]);
         mw_loop_call(guest->lanes[i].loop, NULL, NULL); /* its task may have been queued behind */

@@ -259,6 +259,7 @@ void shm_reset(void *handle)
     /* Before any slice goes back: the target looks at this around every pull. */
     if (connection && shm_area_of(connection))
         atomic_store(&shm_area_of(connection)->abandoned, 1);
+    mw_memory_fence(memory_order_release); /* or the buffers' next contents could pass it */
     for (unsigned i = 0; i < link->set.count; i++) {
         pthread_mutex_lock(&link->lanes[i].base.lock);
         shm_close_lane(&link->lanes[i]);

@@ -83,7 +83,7 @@ static mw_status shm_fence(void *transport, int64_t deadline)
 {
     (void)deadline;
     shm_transport *shm = transport;
-    atomic_fetch_add(&shm_own_presence(shm)->fences, 1);
+    shm_spoil_pulls(shm);
     for (unsigned i = 0; i < shm->thread_count && atomic_load(&shm->serving) > 0; i++)
         mw_loop_call(shm->loops[i], NULL, NULL);
     return MW_OK;

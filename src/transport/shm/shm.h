@@ -37,6 +37,13 @@ static inline shm_presence *shm_own_presence(const shm_transport *shm)
     return shm->presence.address;
 }
 
+/* Whoever pulls bytes that we store after this also sees the new count, and discards them. */
+static inline void shm_spoil_pulls(const shm_transport *shm)
+{
+    atomic_fetch_add(&shm_own_presence(shm)->fences, 1);
+    mw_memory_fence(memory_order_release);
+}
+
 static inline mw_stager shm_stager(const shm_transport *shm)
 {
     return (mw_stager){shm->host, shm->core};
