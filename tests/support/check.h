@@ -63,6 +63,20 @@ void check_error_mentions(const char *text, const char *file, int line);
                 fail_msg("never became true: %s", #condition);                                     \
     } while (0)
 
+/* The program that runs this one on another kind of processor, or NULL. */
+static inline const char *emulator(void)
+{
+    return getenv("TEST_EMULATOR");
+}
+
+#define skip_if_emulated(reason)                                                                   \
+    do {                                                                                           \
+        if (emulator()) {                                                                          \
+            print_message("Not under emulation: %s, since %s\n", __func__, reason);                \
+            skip();                                                                                \
+        }                                                                                          \
+    } while (0)
+
 int64_t now_ms(void);
 void sleep_ms(int64_t milliseconds);
 double processor_seconds(void);

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <signal.h>
@@ -204,6 +205,17 @@ static void view_allocation(const target *peer)
     fail_msg("target %d has no allocation", peer->process);
 }
 
+/* Without binfmt_misc, the kernel cannot start another processor's program by itself. */
+static void start_process(target *peer, const posix_spawn_file_actions_t *actions)
+{
+    char program[PATH_MAX] = "/proc/self/exe";
+    const char *command[] = {emulator(), program, "--target", peer->protocol, peer->setting, NULL};
+    char **argv = (char **)command + !emulator();
+    if (emulator())
+        assert_non_null(realpath("/proc/self/exe", program));
+    assert_int_equal(posix_spawnp(&peer->process, argv[0], actions, NULL, argv, environ), 0);
+}
+
 static void spawn(target *peer, mw_access access)
 {
     int ends[2];
@@ -215,9 +227,7 @@ static void spawn(target *peer, mw_access access)
     int memory_fd = fcntl(peer->memory_fd, F_DUPFD_CLOEXEC, MEMORY_FD + 1);
     posix_spawn_file_actions_adddup2(&actions, commands, COMMAND_FD);
     posix_spawn_file_actions_adddup2(&actions, memory_fd, MEMORY_FD);
-    const char *argv[] = {"target", "--target", peer->protocol, peer->setting, NULL};
-    assert_int_equal(
-        posix_spawn(&peer->process, "/proc/self/exe", &actions, NULL, (char **)argv, environ), 0);
+    start_process(peer, &actions);
     posix_spawn_file_actions_destroy(&actions);
     close(commands);
     close(memory_fd);

@@ -149,6 +149,12 @@ TEST_WITH(hccn_tool_failures_name_both_things_tried, make_folder, remove_folder)
         assert_error_mentions("hccn_tool -i 5");
         assert_error_mentions(cases[i][1]);
     }
+}
+
+TEST_WITH(a_missing_hccn_tool_is_named, make_folder, remove_folder)
+{
+    skip_if_emulated("qemu's posix_spawn() does not report that a program is missing");
+    fake_tool("");
     unlink(tool);
     assert_status(ascend_find_address(conf, 5, &ip), MW_ERR_NOT_FOUND);
     assert_error_mentions(conf);
