@@ -42,7 +42,7 @@ include(cmake/libraries.cmake)
 
 add_subdirectory(src)
 add_subdirectory(cli)
-if(SKBUILD OR MOONWIRE_PYTHON OR MOONWIRE_TESTS)
+if(SKBUILD OR MOONWIRE_PYTHON OR (MOONWIRE_TESTS AND NOT CMAKE_CROSSCOMPILING))
   add_subdirectory(python)
 endif()
 if(SKBUILD)

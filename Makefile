@@ -26,7 +26,7 @@ COMMA := ,
 SANITIZE := -DUSE_HIP=OFF -DMOONWIRE_KERNELS=OFF -DMOONWIRE_SANITIZE
 DEMO := $(BUILD)/bin/moonwire bench --model=llama3-8b --operation=write --buffer_size=512M
 
-.PHONY: all demo sims test test-rdma test-urma test-cann test-downloads test-sdks test-gpu test-asan test-tsan test-all lint format bench install clean
+.PHONY: all demo sims test test-rdma test-urma test-cann test-downloads test-sdks test-arm test-gpu test-asan test-tsan test-all fuzz lint format bench install clean
 
 all:
 	@tools/packages check build
@@ -72,6 +72,10 @@ test-sdks:
 	    devices_cuda devices_hip)
 	@BUILD_DIR=$(abspath $(BUILD))/sdks JOBS=$(JOBS) python3 -B tests/devices/test_sdks.py -v
 
+test-arm:
+	@tools/packages install build arm
+	@JOBS=$(JOBS) tests/arm/run $(BUILD)/arm
+
 # Installs nothing. DEPS is a prefix with Jansson, xxHash and cmocka; SIM names a simulator to run on.
 test-gpu:
 	@cmake -S . -B $(BUILD)/gpu -DMOONWIRE_GPU_TESTS=ON -DMOONWIRE_SIMS=$(if $(SIM),ON,OFF) \
@@ -91,9 +95,15 @@ test-tsan:
 	$(call test,$(BUILD)/tsan,$(SANITIZE)=thread)
 
 test-all:
-	@for suite in $(filter-out $(ALREADY_RUN),test test-sdks test-downloads test-rdma test-asan test-tsan); do \
+	@for suite in $(filter-out $(ALREADY_RUN),test test-sdks test-arm test-downloads test-rdma test-asan test-tsan); do \
 	    $(MAKE) $$suite || exit; \
 	done
+
+# SECONDS is for each target. With no TARGET, all take their turn.
+SECONDS ?= 300
+fuzz:
+	@tools/packages install build fuzz
+	@JOBS=$(JOBS) tests/fuzz/run $(BUILD)/fuzz $(SECONDS) $(TARGET)
 
 lint:
 	@tools/packages install build modules test lint

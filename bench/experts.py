@@ -114,7 +114,7 @@ class OnGloo:
 
 
 def plain_copies(work: Workload) -> Callable[[], object]:
-    """One copy of the rows that a rank's dispatch gives, and one of those that its combine takes."""
+    """One copy of the rows that a rank's dispatch gives, and one of those that combine takes."""
     rows, hidden = work.topk_idx.numel(), work.x.size(1)
     widths = (hidden + 4 * hidden // RUN if work.fp8 else 2 * hidden, 2 * hidden)
     pairs = [[bytearray(b"\1") * (rows * width) for _ in range(2)] for width in widths]
@@ -130,7 +130,8 @@ def compare(work: Workload, rounds: int, seconds: float) -> dict[str, float]:
     with moonwire.ep.Buffer() as buffer:
         ours, theirs = on_moonwire(work, buffer), OnGloo(work)
         torch.testing.assert_close(ours(), theirs(), rtol=0.02, atol=0.02)
-        calls = {"moonwire": ours, "gloo": theirs, "copies": plain_copies(work)}
+        calls: dict[str, Callable[[], object]] = {"moonwire": ours, "gloo": theirs}
+        calls["copies"] = plain_copies(work)
         runs = [{name: measure(calls[name], seconds) for name in calls} for _ in range(rounds)]
     return {name: statistics.median(run[name] for run in runs) for name in calls}
 

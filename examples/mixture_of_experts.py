@@ -61,7 +61,7 @@ class Layer:
 
 
 def take_in_the_replacement(buffer: moonwire.ep.Buffer) -> None:
-    """All wait for it and activate it, so that the meeting is the first collective that it is in."""
+    """All wait for it and activate it, so that the meeting is its first collective."""
     while moonwire.torch.slots()[VICTIM] != moonwire.torch.Slot.WAITING:
         time.sleep(0.05)
     dist.barrier()

@@ -162,6 +162,9 @@ moonwire_test(real-cann ${CMAKE_CURRENT_SOURCE_DIR}/cann/check "${CANN_INCLUDE}"
 
 include(group/tests.cmake)
 include(ep/tests.cmake)
+include(fuzz/tests.cmake)
+include(arm/tests.cmake)
+include(compatibility/tests.cmake)
 
 test_program(exhaustion moonwire_core moonwire_builtins)
 target_link_options(test_exhaustion PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)

@@ -1,4 +1,5 @@
 /* What only an Arm machine shows. Usage: test_arm PAGE_BYTES, the size that it should find. */
+#include "ep/arithmetic.h"
 #include "group/reduce_paths.h"
 #include "support/check.h"
 #include "transport/shm/copy.h"
@@ -12,10 +13,11 @@ TEST(pages_have_the_size_under_test)
     assert_int_equal(sysconf(_SC_PAGESIZE), page_bytes);
 }
 
-/* They walk these two lists. */
+/* They walk these lists. */
 TEST(neon_is_among_the_paths_that_the_unit_tests_take)
 {
     assert_string_equal(mw_reduce_paths()[0]->name, "neon");
+    assert_string_equal(ep_arithmetic_paths()[0]->name, "neon");
     assert_non_null(shm_streamers()[0]);
 }
 

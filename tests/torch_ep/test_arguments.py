@@ -7,11 +7,10 @@ import threading
 
 import pytest
 import torch
-import torch.distributed as dist
 
 import moonwire
-import moonwire.ep as ep
-from ep_reference import Case, check_layer
+import moonwire.ep as ep  # noqa: F401
+from ep_reference import Case, check_layer  # noqa: F401
 from processes import eventually  # noqa: F401
 from ranks import Job
 
@@ -26,7 +25,7 @@ def refusal(buffer, call, change):
         given = {"x": sent.rows, "topk_idx": topk_idx, "topk_weights": topk_weights}
         given["handle"] = sent.handle
     try:
-        getattr(buffer, call)(**given | eval(f"dict({change})", globals(), given))
+        getattr(buffer, call)(**given | eval(f"dict({change})", {"torch": torch}, given))
     except (moonwire.Error, TypeError) as error:
         return str(error)
     return "nothing was refused"

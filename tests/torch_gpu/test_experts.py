@@ -1,4 +1,4 @@
-"""moonwire.ep with a simulated GPU's tensors, staged and by emulated kernels, against plain torch."""
+"""moonwire.ep on a simulated GPU, staged and by emulated kernels, against plain torch."""
 
 import os
 import threading
@@ -11,7 +11,7 @@ import ep_reference as reference
 import moonwire
 import moonwire.ep as ep
 import simulated_gpu as gpu
-from device_tensors import DeviceTensor, make_current_stream
+from device_tensors import DeviceTensor, make_current_stream  # noqa: F401
 from ep_reference import Case
 from processes import eventually  # noqa: F401
 from ranks import Job
