@@ -14,7 +14,7 @@ import moonwire.ep as native
 from mooncake._maca import lacks_fp8
 from mooncake.ep import get_ep_buffer_size_hint
 from mooncake.pg._options import _process
-from moonwire.torch import ProcessGroup, active_mask
+from moonwire.torch import ProcessGroup, Slot, active_mask, slots
 
 _Hook: TypeAlias = Callable[[], None]
 _Rows: TypeAlias = torch.Tensor | tuple[torch.Tensor, torch.Tensor]
@@ -56,6 +56,7 @@ class Buffer:
         self._groups_mask = (
             active_mask(self.group) if isinstance(self.group, ProcessGroup) else None
         )
+        self._has_lent_mask = False
         if self._groups_mask is None:
             warnings.warn(
                 "the group's backend is not mooncake, so all of its ranks count as active",
@@ -64,6 +65,12 @@ class Buffer:
 
     def update_ep_member(self) -> None:
         self._buffer.meet()
+        if self._has_lent_mask and self._groups_mask is not None:
+            # A timeout may have left a 0 there for a rank that the group still has.
+            with torch.inference_mode():
+                for rank, state in enumerate(slots(self.group)[: self.group_size]):
+                    if state == Slot.ACTIVE:
+                        self._groups_mask[rank] = 1
 
     def dispatch(
         self,
@@ -124,6 +131,7 @@ class Buffer:
     def _mask(self, given: torch.Tensor | None) -> torch.Tensor | None:
         if given is not None or self._groups_mask is None:
             return given
+        self._has_lent_mask = True
         return self._groups_mask[: self.group_size]
 
     def _check_room(self, max_tokens: int, hidden: int, experts: int) -> None:

@@ -118,8 +118,8 @@ typedef struct mw_ep_call {
      * 0 is written for a rank that the call goes without, and 1 never. */
     int32_t *mask;
     size_t mask_length; /* R */
-    /* How long the receive half waits for a rank; 0 or less means for ever. A rank whose process
-     * has ended, or that has gone on without this one, is given up at once. */
+    /* How long the receive half waits for a rank to come; 0 or less means for ever. One whose
+     * connections have closed, or that has gone on without this one, is given up at once. */
     int64_t timeout_us;
 
     /* Where the arrays are, such as "cpu" or "cuda:0": the same in all calls. NULL finds out, which
@@ -127,7 +127,8 @@ typedef struct mw_ep_call {
     const char *location;
     const char *mask_location;
     /* For a device: the send half first waits for the work now in this stream, and NULL means the
-     * default stream. When the call has ended, its outputs are in place for every stream. */
+     * default stream. Later work must leave the outputs and the mask alone, or be done before the
+     * receive half starts. When the call has ended, its outputs are in place for every stream. */
     const mw_stream *stream;
 } mw_ep_call;
 
@@ -147,6 +148,7 @@ mw_status mw_ep_combine(mw_ep ep, const mw_ep_call *call, mw_ep_ticket *ticket);
  * never touched again. Going without a rank is no error.
  * MW_ERR_MISMATCH: the ranks disagree on the call, which counts.
  * MW_ERR_INVALID: a combine names a choice that its dispatch did not have.
+ * An error of the engine's, such as MW_ERR_DEVICE: this rank's tokens could not be sent.
  * MW_ERR_HANDLE: the ticket is unknown, or a later call's failure has replaced its result. */
 mw_status mw_ep_wait(mw_ep ep, mw_ep_ticket ticket, int64_t timeout_ms);
 

@@ -87,7 +87,7 @@ static void remap(void *argument)
     const mw_device_ops *device = window->site.device;
     mw_engine engine = window->engine;
     unmap(window);
-    if (strcmp(window->berth.device, device ? device->name : "") == 0)
+    if (window->berth.address && strcmp(window->berth.device, device ? device->name : "") == 0)
         window->base = device ? map_device(window) : map_host(window);
     atomic_store(&window->with_worker, false);
     mw_engine_wake(engine);
@@ -107,6 +107,12 @@ bool ep_window_faces(ep_window *window, const ep_berth *berth, mw_site site, mw_
     unmap(window);
     atomic_store(&window->with_worker, false);
     return true;
+}
+
+bool ep_window_shuts(ep_window *window, mw_workers *workers)
+{
+    return !atomic_load(&window->with_worker) &&
+           ep_window_faces(window, &(ep_berth){0}, window->site, workers);
 }
 
 void ep_window_close(ep_window *window)

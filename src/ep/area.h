@@ -35,7 +35,10 @@ typedef struct ep_window {
 /* False while it is being turned to the berth, after which the engine is woken. */
 bool ep_window_faces(ep_window *window, const ep_berth *berth, mw_site site, mw_workers *workers);
 
-/* Unless a worker has it. */
+/* The same for turning it away. */
+bool ep_window_shuts(ep_window *window, mw_workers *workers);
+
+/* At once, unless a worker has it. */
 void ep_window_close(ep_window *window);
 
 #endif

@@ -11,6 +11,7 @@ typedef struct ep_part {
     ep_verdict verdict;
     int64_t deadline;
     uint64_t pulses; /* as last seen */
+    bool has_time_for_room;
 
     ep_parcel outgoing;
     /* What it has sent. Our own part has no `rows` in a combine, but a pointer for each route. */

@@ -146,7 +146,7 @@ static mw_status find_room(packing *job, char **berths)
         borrows_any ? ep_mesh_borrow(job->mesh, call->given.input, input_bytes) : MW_OK;
     if (status != MW_OK)
         return status;
-    return ep_mesh_take_outbox(job->mesh, ep_lane_of(call->number), needed, &job->outbox);
+    return ep_mesh_take_outbox(job->mesh, ep_lane_of(call->number), needed, needed, &job->outbox);
 }
 
 static void pack_parcel(packing *job, const ep_link *link, char *berth)

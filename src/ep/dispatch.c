@@ -94,7 +94,7 @@ mw_status ep_dispatch_send(ep_call *call, ep_mesh *mesh, ep_workbench *bench)
     mw_status status = piece && is_named ? plan_routes(call, mesh, bench) : MW_ERR_NO_MEMORY;
     if (status == MW_OK)
         status = ep_mesh_take_outbox(mesh, ep_lane_of(call->number), rows_bytes + most_route_bytes,
-                                     &rows);
+                                     0, &rows);
     if (status != MW_OK)
         return status;
 

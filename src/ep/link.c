@@ -5,15 +5,26 @@
 
 #define RETRY_PAUSE (50 * MW_MILLISECOND)
 
+enum { MOST_FAULTS = 3 };
+
 static bool has_hung_up(const ep_link *link)
 {
     mw_peer_info info = MW_PEER_INFO;
     return mw_peer_query(link->mesh->engine, link->peer, &info) == MW_OK && info.hung_up;
 }
 
+static bool may_mend(mw_status status)
+{
+    return status == MW_ERR_UNREACHABLE || status == MW_ERR_STALLED || status == MW_ERR_RESTARTED ||
+           status == MW_ERR_QUEUE_FULL || status == MW_ERR_CHECKSUM;
+}
+
 /* A rank is gone if it closed its connection and takes no new one. A cut network may mend. */
 static void note_failure(ep_link *link, mw_status status)
 {
+    mw_copy_text(link->cause, sizeof link->cause, mw_last_error());
+    link->fault = status;
+    link->faults = may_mend(status) ? 0 : link->faults + 1;
     link->is_gone |=
         status == MW_ERR_RESTARTED || (status == MW_ERR_UNREACHABLE && has_hung_up(link));
     link->retry_at = mw_now() + RETRY_PAUSE;
@@ -33,8 +44,9 @@ static mw_transfer submit(ep_link *link, const mw_entry *entries, size_t count,
                    .notification = bulletin, .notification_bytes = sizeof *bulletin,
                    .incarnation = link->incarnation);
     mw_transfer transfer = 0;
-    if (mw_submit(link->mesh->engine, &request, &transfer) != MW_OK)
-        link->retry_at = mw_now() + RETRY_PAUSE;
+    mw_status status = mw_submit(link->mesh->engine, &request, &transfer);
+    if (status != MW_OK)
+        note_failure(link, status);
     return transfer;
 }
 
@@ -102,6 +114,21 @@ static void note_landing(ep_bulletin *bulletin, const ep_parcel *parcel)
     news->closed = parcel->waybill.call;
 }
 
+static bool is_parting(const ep_link *link)
+{
+    return link->is_gone && link->desk && !link->own.has_left;
+}
+
+/* Its memory would stay allocated while we have it mapped, and it may be waiting to free that. */
+static void let_go(ep_link *link)
+{
+    bool are_shut = true;
+    for (size_t lane = 0; lane < EP_LANES; lane++)
+        are_shut &= ep_window_shuts(&link->lanes[lane].window, &link->mesh->workers);
+    link->own.has_left = are_shut;
+    link->owes_bulletin |= are_shut;
+}
+
 void ep_link_follow(ep_link *link)
 {
     if (link->retry_at && mw_now() >= link->retry_at)
@@ -111,11 +138,25 @@ void ep_link_follow(ep_link *link)
     for (size_t lane = 0; lane < EP_LANES; lane++) {
         ep_parcel *parcel = &link->lanes[lane].parcel;
         mw_status status = parcel->transfer ? collect(link, &parcel->transfer) : MW_PENDING;
-        if (status == MW_OK)
+        if (status == MW_OK) {
             note_landing(&link->own, parcel);
+            link->faults = 0;
+            *link->cause = '\0';
+        }
         if (status != MW_PENDING)
             parcel->stage = status == MW_OK ? EP_SETTLED : EP_WAITING;
     }
+    if (is_parting(link))
+        let_go(link);
+}
+
+mw_status ep_link_take_fault(ep_link *link, size_t lane)
+{
+    if (link->faults < MOST_FAULTS || link->is_gone)
+        return MW_OK;
+    link->faults = 0;
+    ep_link_recall(link, lane);
+    return link->fault;
 }
 
 void ep_link_recall(ep_link *link, size_t lane)
@@ -167,7 +208,7 @@ static void fly(ep_link *link, ep_parcel *parcel)
 {
     mw_entry *entries = ep_scratch_take(&link->mesh->entries, parcel->piece_count, sizeof *entries);
     if (!entries) {
-        link->retry_at = mw_now() + RETRY_PAUSE;
+        note_failure(link, MW_ERR_NO_MEMORY);
         return;
     }
     for (size_t i = 0; i < parcel->piece_count; i++) {
@@ -232,7 +273,8 @@ void ep_link_land(ep_link *link, bool has_worked)
 
 bool ep_link_is_busy(const ep_link *link)
 {
-    return !link->is_gone &&
-           (link->owes_bulletin || link->owes_proof || link->telling ||
-            link->lanes[0].parcel.stage != EP_SETTLED || link->lanes[1].parcel.stage != EP_SETTLED);
+    if (link->is_gone)
+        return is_parting(link);
+    return link->owes_bulletin || link->owes_proof || link->telling ||
+           link->lanes[0].parcel.stage != EP_SETTLED || link->lanes[1].parcel.stage != EP_SETTLED;
 }

@@ -46,6 +46,9 @@ typedef struct ep_link {
     bool owes_proof; /* a bulletin by the engine, which shows whether the rank is still there */
     mw_transfer telling;
     int64_t retry_at; /* 0 unless a transfer has failed */
+    unsigned faults;  /* failures in a row that are not the network's */
+    mw_status fault;
+    char cause[256]; /* of the last failure, until a transfer works */
 
     bool is_gone, was_dropped;
     ep_link_lane lanes[EP_LANES];
@@ -56,9 +59,13 @@ static inline size_t ep_lane_of(uint64_t call)
     return call % EP_LANES;
 }
 
-/* Collects the transfers that have ended. */
+/* Collects the transfers that have ended, and lets go of the memory of a rank that is gone. */
 void ep_link_follow(ep_link *link);
 void ep_link_hear(ep_link *link, const ep_bulletin *news);
+
+/* If transfers keep failing for a reason that waiting will not mend, gives the lane's parcel up and
+ * says why. */
+mw_status ep_link_take_fault(ep_link *link, size_t lane);
 
 /* Asks whether a rank that has hung up is gone for good. */
 void ep_link_doubt(ep_link *link);

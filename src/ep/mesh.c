@@ -54,8 +54,9 @@ static int have_all_left(void *context)
     ep_mesh *mesh = context;
     ep_mesh_listen(mesh);
     ep_for_each_link (link, mesh) {
-        bool has_berth = link->lanes[0].berth.base || link->lanes[1].berth.base;
-        if (link->desk && has_berth && !link->is_gone &&
+        bool has_handle =
+            link->own.lanes[0].berth.handle_bytes || link->own.lanes[1].berth.handle_bytes;
+        if (link->desk && has_handle && !link->is_gone &&
             mw_lease_check(mesh->engine, link->desk_lease) == MW_OK)
             return false;
     }
@@ -71,8 +72,7 @@ static void say_farewell(ep_mesh *mesh)
         link->owes_bulletin = link->desk != NULL;
         ep_link_tell(link);
     }
-    if (ep_mesh_site(mesh).device)
-        mw_wait_until(mesh->engine, have_all_left, mesh, FAREWELL_MS);
+    mw_wait_until(mesh->engine, have_all_left, mesh, FAREWELL_MS);
 }
 
 void ep_mesh_close(ep_mesh *mesh)
@@ -97,13 +97,14 @@ void ep_mesh_close(ep_mesh *mesh)
 
 /* ---- Memory --------------------------------------------------------------------------------- */
 
-mw_status ep_mesh_take_outbox(ep_mesh *mesh, size_t lane, size_t bytes, char **outbox)
+mw_status ep_mesh_take_outbox(ep_mesh *mesh, size_t lane, size_t bytes, size_t spare, char **outbox)
 {
     ep_area *area = &mesh->outboxes[lane];
     mw_status status = MW_OK;
     if (bytes > area->bytes) {
+        size_t room = MW_MAX(bytes + spare, 2 * area->bytes);
         ep_area_free(mesh->engine, area);
-        status = ep_area_make(mesh->engine, ep_mesh_site(mesh), 2 * bytes, MW_LOCAL_ONLY, area);
+        status = ep_area_make(mesh->engine, ep_mesh_site(mesh), room, MW_LOCAL_ONLY, area);
     }
     *outbox = area->base;
     return status;

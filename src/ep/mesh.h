@@ -44,8 +44,10 @@ static inline ep_link *ep_link_after(ep_link *link)
     return ep_rank_of(link) + 1 < link->mesh->ranks ? link + 1 : link->mesh->links;
 }
 
-/* Gives room to build parcels in, once the lane's last have been recalled. */
-mw_status ep_mesh_take_outbox(ep_mesh *mesh, size_t lane, size_t bytes, char **outbox);
+/* Gives room to build parcels in, once the lane's last have been recalled. If it has to grow, it
+ * takes `spare` more. */
+mw_status ep_mesh_take_outbox(ep_mesh *mesh, size_t lane, size_t bytes, size_t spare,
+                              char **outbox);
 
 /* Lets the engine send from the caller's memory. */
 mw_status ep_mesh_borrow(ep_mesh *mesh, const void *memory, size_t bytes);

@@ -12,6 +12,9 @@
 /* A rank that is held up by a third is given more time, but no more timeouts than this in all. */
 enum { MOST_TIMEOUTS = 4, PULSES_IN_A_TIMEOUT = 4 };
 
+/* A rank that has come is not to blame for how long allocating and mapping a berth take. */
+#define TIME_FOR_ROOM (5 * MW_SECOND)
+
 enum { SHARES_OF_ROOM = 4 };
 
 static int64_t after_timeouts(const ep_call *call, int64_t start, int64_t count)
@@ -55,11 +58,12 @@ int64_t ep_next_look(const ep_state *ep, const ep_call *call)
 
 static void drop(ep_state *ep, ep_call *call, size_t rank, const char *why)
 {
+    ep_link *link = &ep->mesh->links[rank];
     call->parts[rank].verdict = EP_DROPPED;
-    ep->mesh->links[rank].was_dropped = true;
+    link->was_dropped = true;
     if (call->mask[rank])
-        mw_log(ep->log_level, MW_LOG_WARNING, "rank %zu goes on without rank %zu, which %s",
-               ep->mesh->rank, rank, why);
+        mw_log(ep->log_level, MW_LOG_WARNING, "rank %zu goes on without rank %zu, which %s%s%s",
+               ep->mesh->rank, rank, why, *link->cause ? ": " : "", link->cause);
 }
 
 static const ep_waybill *waybill_from(const ep_link *link, const ep_call *call)
@@ -109,14 +113,25 @@ static bool is_in_its_berth(const ep_waybill *waybill, const ep_link *link)
             (waybill->address == (uintptr_t)berth->base && waybill->bytes <= berth->bytes));
 }
 
-/* Without this, a rank that fails in mid-call would take with it those that had to wait for it. */
+static bool either_asks_for_room(const ep_call *call, const ep_link *link)
+{
+    const ep_waybill *ours = &link->own.lanes[ep_lane_of(call->number)].waybill;
+    const ep_waybill *theirs = waybill_from(link, call);
+    return theirs && (!theirs->has_landed || (ours->call == call->number && !ours->has_landed));
+}
+
 static bool is_overdue(const ep_call *call, const ep_link *link, ep_part *part, int64_t now)
 {
+    int64_t latest = after_timeouts(call, call->receiving_since, MOST_TIMEOUTS);
+    /* Or a rank that fails in mid-call would take with it those that had to wait for it. */
     if (link->heard.pulses != part->pulses && link->heard.held_in < call->number &&
         link->heard.held_in + EP_LANES >= call->number)
-        part->deadline = MW_MIN(after_timeouts(call, now, 1),
-                                after_timeouts(call, call->receiving_since, MOST_TIMEOUTS));
+        part->deadline = MW_MAX(part->deadline, MW_MIN(after_timeouts(call, now, 1), latest));
     part->pulses = link->heard.pulses;
+    if (!part->has_time_for_room && either_asks_for_room(call, link)) {
+        part->has_time_for_room = true;
+        part->deadline = MW_MAX(part->deadline, now + TIME_FOR_ROOM);
+    }
     return now >= part->deadline;
 }
 
@@ -139,6 +154,20 @@ static void judge(ep_state *ep, ep_call *call, ep_link *link, int64_t now)
         drop(ep, call, rank, "has gone on without it");
     else if (is_overdue(call, link, &call->parts[rank], now))
         drop(ep, call, rank, "has not come in time");
+}
+
+/* An error if a parcel that the call needs delivered cannot be, for a reason that will not mend. */
+static mw_status check_links(const ep_call *call, ep_mesh *mesh)
+{
+    ep_for_each_link (link, mesh) {
+        size_t rank = ep_rank_of(link);
+        if (!call->mask[rank] || call->parts[rank].verdict != EP_AWAITED)
+            continue;
+        mw_status status = ep_link_take_fault(link, ep_lane_of(call->number));
+        if (status != MW_OK)
+            return mw_fail(status, "cannot send to rank %zu: %s", rank, link->cause);
+    }
+    return MW_OK;
 }
 
 static mw_status review(ep_state *ep, ep_call *call, int64_t now)
@@ -302,6 +331,8 @@ void ep_receive(ep_state *ep, ep_call *call)
     int64_t now = mw_now();
     bool is_receiving = call->phase == EP_RECEIVING;
     mw_status status = make_room(call, ep->mesh);
+    if (status == MW_OK)
+        status = check_links(call, ep->mesh);
     if (status == MW_OK && is_receiving && now >= call->review_at)
         status = review(ep, call, now);
     if (status != MW_OK)

@@ -4,9 +4,8 @@
 #include "base/sized.h"
 
 /* The first call decides where the arrays are. */
-static mw_status find_sites(ep_state *ep, ep_call *call)
+static mw_status find_sites(ep_state *ep, const mw_ep_call *given, ep_space *mask_space)
 {
-    const mw_ep_call *given = &call->given;
     mw_site site;
     mw_site mask_site;
     mw_status status = mw_site_of(given->layout, sizeof *given->layout, given->location, &site);
@@ -17,7 +16,7 @@ static mw_status find_sites(ep_state *ep, ep_call *call)
     if (mask_site.device && !mw_sites_equal(mask_site, site))
         return mw_fail(MW_ERR_INVALID, "the mask is on %s:%d, where the tokens are not",
                        mask_site.device->name, mask_site.index);
-    call->mask_space = mask_site.device ? EP_CALLER : EP_HOST;
+    *mask_space = mask_site.device ? EP_CALLER : EP_HOST;
     if (!ep->hands.arithmetic)
         return ep_hands_open(&ep->hands, site, ep->uses_kernels);
     if (!mw_sites_equal(site, ep->hands.site))
@@ -25,12 +24,18 @@ static mw_status find_sites(ep_state *ep, ep_call *call)
     return MW_OK;
 }
 
-static mw_status follow_stream(ep_hands *hands, const mw_stream *given)
+/* Without the lock, since the other lane's call must go on however long the stream takes. */
+static mw_status follow_stream(ep_state *ep, const mw_stream *given)
 {
     mw_stream stream = {0};
     mw_status status = given ? MW_SIZED_READ(mw_stream, location, &stream, given) : MW_OK;
-    return status == MW_OK && hands->porter ? ep_porter_follow(hands->porter, stream.handle)
-                                            : status;
+    const ep_porter *porter = ep->hands.porter;
+    if (status != MW_OK || !porter)
+        return status;
+    pthread_mutex_unlock(&ep->lock);
+    status = ep_porter_follow(porter, stream.handle);
+    pthread_mutex_lock(&ep->lock);
+    return status;
 }
 
 /* Into the call's own tables, since the receive half needs them too. */
@@ -52,14 +57,12 @@ static mw_status read_small_inputs(ep_call *call, ep_hands *hands)
     return status == MW_OK ? ep_check_choices(call) : status;
 }
 
-static mw_status prepare(ep_state *ep, ep_call *call)
+static mw_status prepare(ep_state *ep, const mw_ep_call *given, ep_space *mask_space)
 {
-    mw_status status = find_sites(ep, call);
+    mw_status status = find_sites(ep, given, mask_space);
     if (status == MW_OK && ep->hands.launcher)
-        status = ep_check_alignment(&call->given);
-    if (status == MW_OK)
-        status = follow_stream(&ep->hands, call->given.stream);
-    return status == MW_OK ? read_small_inputs(call, &ep->hands) : status;
+        status = ep_check_alignment(given);
+    return status == MW_OK ? follow_stream(ep, given->stream) : status;
 }
 
 /* Until the parcels are handed to the links, no other rank can tell that there is a call. */
@@ -104,14 +107,17 @@ static mw_status await_free_lane(ep_state *ep, ep_call **call)
         ep_await(ep, (*call)->ticket, MW_NEVER);
     }
     if (ep->is_closing)
-        return mw_fail(MW_ERR_HANDLE, "the ep was destroyed");
+        return mw_fail(MW_ERR_CANCELLED, "the ep was destroyed");
     return mw_fail(MW_ERR_INACTIVE, "the ranks have not met, or their last meeting failed");
 }
 
 static mw_status send(ep_state *ep, const mw_ep_call *given, bool combines, mw_ep_ticket *ticket)
 {
     ep_call *call = NULL;
-    mw_status status = await_free_lane(ep, &call);
+    ep_space mask_space = EP_HOST;
+    mw_status status = prepare(ep, given, &mask_space);
+    if (status == MW_OK)
+        status = await_free_lane(ep, &call);
     if (status != MW_OK)
         return status;
     ep_kind kind = combines ? EP_COMBINE : given->flags & MW_EP_FP8 ? EP_DISPATCH_FP8 : EP_DISPATCH;
@@ -119,7 +125,8 @@ static mw_status send(ep_state *ep, const mw_ep_call *given, bool combines, mw_e
     call->given = *given;
     call->shape = (ep_shape){kind, (uint32_t)given->max_tokens, (uint32_t)given->hidden,
                              (uint32_t)given->experts};
-    status = prepare(ep, call);
+    call->mask_space = mask_space;
+    status = read_small_inputs(call, &ep->hands);
     if (status == MW_OK)
         status = pack(ep, call);
     if (status != MW_OK)

@@ -276,3 +276,41 @@ TEST(results_always_agree_with_the_mask_however_ranks_lag)
 {
     play(3, lag_at_random);
 }
+
+/* Through a mapping, that takes no time. */
+static bool has_spoken(const rank *self)
+{
+    mw_ep_info info = MW_EP_INFO;
+    assert_ok(mw_ep_query(self->ep, &info));
+    return strcmp(ep_protocol, "auto") == 0 || total_counters(info.engine, false).notifications > 0;
+}
+
+/* The timeout is over before either end can have made room. */
+static void hurry_the_first_call(rank *self)
+{
+    layer work = make_layer(self, SMALL_SHAPE);
+    mw_ep_ticket ticket = 0;
+    work.is_full = true;
+    work.dispatch.mode = MW_EP_APART;
+    work.dispatch.timeout_us = 1;
+    prepare_dispatch(&work);
+    if (self->number == 1) {
+        assert_ok(mw_ep_dispatch(self->ep, &work.dispatch, &ticket));
+        assert_eventually(has_spoken(self));
+        raise(SIGSTOP);
+    } else {
+        await_stop(1);
+        assert_ok(mw_ep_dispatch(self->ep, &work.dispatch, &ticket));
+        assert_status(mw_ep_wait(self->ep, ticket, 200), MW_PENDING);
+        thaw(1);
+        assert_ok(mw_ep_wait(self->ep, ticket, PATIENCE_MS));
+        assert_mask(self, 1, 1);
+        check_dispatch(&work);
+    }
+    barrier(self);
+}
+
+TEST(making_room_is_not_charged_to_a_rank_that_has_come)
+{
+    play(2, hurry_the_first_call);
+}

@@ -278,14 +278,23 @@ TEST(a_group_runs_out_of_memory_for_good_at_each_point)
     fail_each_allocation_of_a_group(true);
 }
 
+/* Ranks in one process order their writes through two mappings of one file, which ThreadSanitizer
+ * takes for different memory. */
+static void fail_each_allocation_of_experts(bool persist)
+{
+    if (UNDER_TSAN)
+        skip();
+    fail_each_allocation(live_as_experts, persist);
+}
+
 TEST(each_allocation_of_a_dispatch_and_combine_fails_in_turn)
 {
-    fail_each_allocation(live_as_experts, false);
+    fail_each_allocation_of_experts(false);
 }
 
 TEST(a_dispatch_and_combine_run_out_of_memory_for_good_at_each_point)
 {
-    fail_each_allocation(live_as_experts, true);
+    fail_each_allocation_of_experts(true);
 }
 
 TEST(descriptors_run_out_at_each_point)

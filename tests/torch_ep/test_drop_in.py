@@ -187,3 +187,11 @@ def test_a_rank_is_lost_and_replaced(job, is_built_before_joining):
         survivors("buffer.update_ep_member()")
         ranks[2].result()
     assert ranks("layer(buffer, None, seed=3)") == [[1, 1, 1, 0, 0]] * 3
+
+
+def test_an_update_gives_the_groups_mask_back_a_rank_that_was_only_slow(job):
+    ranks = job.ranks(2)
+    ranks("buffer = start(2)")
+    assert ranks[0]("layer(buffer, None, timeout_us=0)") == [1, 0, 0, 0]
+    ranks("buffer.update_ep_member()")
+    assert ranks("layer(buffer, None)") == [[1, 1, 0, 0]] * 2

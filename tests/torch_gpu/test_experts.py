@@ -20,6 +20,8 @@ HAS_KERNELS = (gpu.MODULES / f"kernels_{gpu.VENDOR}.so").exists()
 WAYS = {"staged": None, "kernels-32": 32, "kernels-64": 64} if HAS_KERNELS else {"staged": None}
 CASE = Case(5, ranks=2, fp8=True)
 
+needs_kernels = pytest.mark.skipif(not HAS_KERNELS, reason="this vendor's kernels are not emulated")
+
 
 def make_buffer(warp, **options):
     os.environ["SIM_GPU_WARP"] = str(warp)
@@ -131,10 +133,66 @@ def test_nothing_is_left_on_the_device(processes, warp):
     assert processes("live_a_life(warp)", warp=warp) == [0, 0]
 
 
-@pytest.mark.skipif(not HAS_KERNELS, reason="this vendor's kernels are not emulated")
+@needs_kernels
 def test_ranks_may_differ_in_their_way(processes):
     processes("buffer = make_buffer(64 * rank)")
     assert processes("check_layer(buffer, CASE), buffer.way") == [
         ([1, 1], "staged"),
         ([1, 1], "kernels"),
     ]
+
+
+def dispatch(buffer, inputs=None, **options):
+    x, topk_idx, _ = inputs or map(DeviceTensor.of, CASE.inputs(buffer.rank))
+    return buffer.dispatch(x, topk_idx, max_tokens=CASE.max_tokens, experts=CASE.experts, **options)
+
+
+def test_a_call_goes_on_while_the_next_waits_for_the_stream(ranks):
+    ranks("check_layer(buffer, CASE)")
+    ranks[0]("first = dispatch(buffer, mode=ep.Mode.BACKGROUND); gpu.hold(stream, True)")
+    ranks[0]("second = threading.Thread(target=dispatch, args=(buffer,)); second.start()")
+    assert ranks[0]("second.join(0.2) or second.is_alive()")
+    ranks[1]("dispatch(buffer); None")
+    ranks[0]("first.wait(); gpu.hold(stream, False)")
+    ranks[1]("dispatch(buffer); None")
+    ranks[0]("second.join()")
+    assert ranks("check_layer(buffer, CASE)") == [[1, 1]] * 2
+
+
+def combine_into_what_the_stream_clears(buffer, stream):
+    inputs = x, topk_idx, weights = [DeviceTensor.of(each) for each in CASE.inputs(buffer.rank)]
+    sent = dispatch(buffer, inputs, mode=ep.Mode.APART)  # Which combine must end first.
+    back = buffer.combine(sent.rows, topk_idx, weights, sent.handle, mode=ep.Mode.APART, out=x)
+    gpu.hold(stream, True)
+    gpu.fill(stream, x.address, 0, x.nbytes)
+    threading.Timer(0.3, gpu.hold, (stream, False)).start()
+    back.wait()
+    gpu.synchronize(stream)
+    return bool(fetch(x).any(1).all())
+
+
+def test_a_receive_half_comes_after_the_work_in_the_current_stream(ranks):
+    assert all(ranks("combine_into_what_the_stream_clears(buffer, stream)"))
+
+
+def open_mappings():
+    return gpu.calls(b"IpcOpenMemHandle") - gpu.calls(b"IpcCloseMemHandle")
+
+
+@needs_kernels
+def test_the_memory_of_a_rank_that_has_left_is_unmapped(processes):
+    processes("buffer = make_buffer(64); before = open_mappings(); check_layer(buffer, CASE)")
+    assert processes("open_mappings() - before") == [2, 2]
+    processes[1]("buffer.close()")
+    assert processes[0]("check_layer(buffer, CASE)") == [1, 0]
+    assert processes[0]("eventually(lambda: open_mappings() == before)")
+
+
+@needs_kernels
+def test_transfers_that_keep_failing_end_the_call_with_their_cause(processes):
+    processes("buffer = make_buffer(64, protocol='tcp')")
+    processes[0]("first = dispatch(buffer, mode=ep.Mode.APART); gpu.fail(b'EventRecord', 1000)")
+    processes[1].start("raised(dispatch, buffer)")
+    assert processes[0]("raised(first.wait)") is moonwire.DeviceError
+    processes[0]("gpu.fail(b'EventRecord', 0)")
+    assert processes[1].result() in (None, moonwire.DeviceError)

@@ -175,6 +175,9 @@ class Buffer:
         check_tensor("out", out, torch.bfloat16, shape, device)
         if zero_copy:
             x = self._filled_input(x)
+        for flight in self._flights.copy():
+            if flight.holds(handle.layout) and not flight.combines:
+                flight.finish()  # Its dispatch, which a stream would have put first.
         arrays = (topk_idx, topk_weights, x, out, None, None, handle.origins, handle.layout)
         flags = _ZERO_COPY if zero_copy else 0
         result = Combined(
@@ -194,9 +197,9 @@ class Buffer:
         handle = checked_handle(handle, self.ranks)
         shape, device = (*handle.origins.shape, handle.hidden), handle.layout.device
         with self._lock:
-            busy = {id(tensor) for flight in self._flights for tensor in flight.tensors}
             for tensor in self._registered:
-                if tensor.shape == shape and tensor.device == device and id(tensor) not in busy:
+                is_busy = any(flight.holds(tensor) for flight in self._flights)
+                if tensor.shape == shape and tensor.device == device and not is_busy:
                     break
             else:
                 with torch.inference_mode(False):  # It may be filled in either mode.
@@ -227,7 +230,7 @@ class Buffer:
         assert topk_idx is not None
         mask = self.active_ranks if mask is None else mask
         check_mask(mask, self.ranks, self._slots, device)
-        flight = Flight(self._ep, (*arrays, mask))
+        flight = Flight(self._ep, combines, (*arrays, mask), device, mode)
         arguments = (
             self._ep,
             combines,

@@ -8,6 +8,7 @@ import torch
 
 from moonwire import _native
 from moonwire._errors import Status, make_error
+from moonwire.torch import _devices
 
 
 class Mode(IntEnum):
@@ -16,7 +17,7 @@ class Mode(IntEnum):
     TOGETHER = 0
     """Before the call returns."""
     APART = 1
-    """In wait()."""
+    """In wait(), after the work that is then in the current stream."""
     BACKGROUND = 2
     """On another thread, which wait() waits for."""
 
@@ -36,15 +37,29 @@ class Handle(NamedTuple):
 class Flight:
     """A call of the C library. It holds the call's tensors until that has ended."""
 
-    def __init__(self, ep: int, tensors: tuple[torch.Tensor | None, ...]) -> None:
-        self.ep, self.tensors = ep, tensors
+    def __init__(
+        self,
+        ep: int,
+        combines: bool,
+        tensors: tuple[torch.Tensor | None, ...],
+        device: torch.device,
+        mode: Mode,
+    ) -> None:
+        self.ep, self.combines, self.tensors = ep, combines, tensors
         self.receipt = [0]
+        self._device, self._mode = device, mode
         self._outcome: tuple[int, str] | None = None
+
+    def holds(self, tensor: torch.Tensor) -> bool:
+        return any(each is tensor for each in self.tensors)
 
     def finish(self) -> tuple[int, str]:
         if self._outcome is None:
+            if self._mode == Mode.APART:  # Work since the send half may still be using the outputs.
+                _devices.finish_stream(self._device)
             self._outcome = _native.wait_ep_call(self.ep, self.receipt[0])
-            self.tensors = ()
+            if self._outcome[0] != Status.HANDLE:  # Or it is closing, and not yet done with them.
+                self.tensors = ()
         return self._outcome
 
 

@@ -34,7 +34,10 @@ def current_stream(device: torch.device) -> int:
         return 0
     module = torch.get_device_module(device)
     if module.is_current_stream_capturing():
-        raise UnsupportedError("a collective cannot be captured in a graph; run it outside")
+        raise UnsupportedError(
+            "Moonwire's calls cannot be captured in a graph; make them outside, as SGLang does "
+            "with --disable-cuda-graph"
+        )
     stream = module.current_stream(device)
     return find_stream(getattr(stream, "npu_stream", stream)).handle
 
