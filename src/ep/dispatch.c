@@ -51,8 +51,8 @@ static mw_status plan_routes(ep_call *call, const ep_mesh *mesh, ep_workbench *b
 }
 
 /* A piece for each stretch of tokens that the part's routes name. Gives the end of the pieces. */
-static mw_entry *list_rows(const ep_call *call, const ep_part *part, char *rows, bool *is_named,
-                           mw_entry *piece)
+static mw_entry *list_rows(const ep_call *call, const ep_part *part, const char *rows,
+                           bool *is_named, mw_entry *piece)
 {
     size_t tokens = (size_t)call->given.tokens;
     size_t row_bytes = ep_row_bytes(call->shape);
@@ -64,8 +64,8 @@ static mw_entry *list_rows(const ep_call *call, const ep_part *part, char *rows,
         if (is_named[token] && token > 0 && is_named[token - 1])
             piece[-1].length += row_bytes;
         else if (is_named[token])
-            *piece++ =
-                (mw_entry){rows + offset, ep_route_bytes(part->route_count) + offset, row_bytes};
+            *piece++ = (mw_entry){(char *)rows + offset, ep_route_bytes(part->route_count) + offset,
+                                  row_bytes};
     }
     return piece;
 }

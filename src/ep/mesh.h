@@ -30,9 +30,11 @@ static inline mw_site ep_mesh_site(const ep_mesh *mesh)
 }
 
 /* The other ranks' links, from the next rank on, so that not all write to one at once. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `link` */
 #define ep_for_each_link(link, mesh)                                                               \
     for (ep_link *link = ep_link_after(&(mesh)->links[(mesh)->rank]);                              \
          link != &(mesh)->links[(mesh)->rank]; link = ep_link_after(link))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline size_t ep_rank_of(const ep_link *link)
 {

@@ -3,6 +3,8 @@
 
 #include "base/sized.h"
 
+#define FIRST_CALL_BYTES (offsetof(mw_ep_call, stream) + sizeof(void *))
+
 /* The first call decides where the arrays are. */
 static mw_status find_sites(ep_state *ep, const mw_ep_call *given, ep_space *mask_space)
 {
@@ -154,7 +156,7 @@ static mw_status start(mw_ep handle, const mw_ep_call *call, bool combines, mw_e
     if (!ep)
         return MW_ERR_HANDLE;
     mw_ep_call given;
-    mw_status status = MW_SIZED_READ(mw_ep_call, stream, &given, call);
+    mw_status status = mw_sized_read(&given, sizeof given, call, FIRST_CALL_BYTES, "mw_ep_call");
     if (status == MW_OK)
         status = ep_check_arguments(&given, combines, (size_t)ep->options.ranks);
     if (status != MW_OK)

@@ -16,7 +16,7 @@ uint16_t nearest_bf16(float value)
     if (isnan(value))
         return 0x7fc0;
     int exponent = 0;
-    frexp(value, &exponent);
+    frexpf(value, &exponent);
     int last_place = exponent < -125 ? -133 : exponent - 8;
     float rounded = (float)ldexp(nearbyint(ldexp(value, -last_place)), last_place);
     uint32_t bits = 0;

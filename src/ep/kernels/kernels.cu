@@ -26,19 +26,19 @@ struct alignas(8) fp8_chunk {
     uint32_t words[2];
 };
 
-EP_INLINE float channel_of(const chunk &values, unsigned channel)
+__device__ float channel_of(const chunk &values, unsigned channel)
 {
     uint32_t word = values.words[channel / 2];
     return ep_float_from(channel % 2 != 0 ? word & 0xffff0000 : word << 16);
 }
 
-EP_INLINE uint32_t larger(uint32_t one, uint32_t other)
+__device__ uint32_t larger(uint32_t one, uint32_t other)
 {
     return one > other ? one : other;
 }
 
 /* By a whole block. */
-EP_INLINE void copy(void *to, const void *from, size_t bytes)
+__device__ void copy(void *to, const void *from, size_t bytes)
 {
     for (size_t i = threadIdx.x; i < bytes / sizeof(chunk); i += THREADS)
         static_cast<chunk *>(to)[i] = static_cast<const chunk *>(from)[i];

@@ -116,5 +116,5 @@ static status enqueue(const sim_gpu_launch *launch, stream_handle stream)
 
 int sim_gpu_launch_kernel(const sim_gpu_launch *launch, void *stream)
 {
-    return RUN(LaunchKernel, enqueue(launch, stream));
+    return (int)RUN(LaunchKernel, enqueue(launch, stream));
 }
