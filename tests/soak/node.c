@@ -1,0 +1,71 @@
+#include "soak/node.h"
+
+#include "soak/dice.h"
+#include "soak/host.h"
+#include "soak/lane.h"
+#include "soak/plan.h"
+
+/* The first four never die, so each kind of path has ends of both fates. */
+static const struct {
+    const char *protocol, *setting;
+} habits[NODES] = {
+    {"auto", NULL},     {"tcp", NULL},
+    {"auto", "spin=0"}, {"auto", "shm_direct=off"},
+    {"auto", NULL},     {"tcp", "tcp_checksum=on"},
+    {"auto", "spin=0"}, {"auto", "tcp_frame_size=64K"},
+};
+
+bool is_tcp_between(unsigned one, unsigned other)
+{
+    return strcmp(habits[one].protocol, "tcp") == 0 || strcmp(habits[other].protocol, "tcp") == 0;
+}
+
+uint8_t *node_memory(const node *self, memory_kind kind)
+{
+    void *memory = NULL;
+    if (kind == ALLOCATED)
+        require_ok(mw_allocate(self->engine, BUFFER_BYTES, NULL, &memory));
+    else if (posix_memalign(&memory, GUARD_BYTES, BUFFER_BYTES) != 0)
+        give_up("node %u has no memory", self->number);
+    return memory;
+}
+
+static void start_engine(node *self)
+{
+    char name[MW_NAME_SIZE];
+    char connections[32];
+    char threads[32];
+    name_of_node(self->number, name);
+    snprintf(connections, sizeof connections, "tcp_connections=%d", TCP_CONNECTIONS);
+    snprintf(threads, sizeof threads, "shm_threads=%d", SHM_THREADS);
+    /* Some troubles outlast these timeouts, and some do not. */
+    const char *const *settings =
+        SETTINGS("stall_timeout=1s", "connect_timeout=1s", "log_level=error", "tcp_threads=2",
+                 connections, threads, habits[self->number].setting);
+    require_ok(mw_engine_create(&MW_ENGINE_OPTIONS(.name = name, .settings = settings,
+                                                   .protocol = habits[self->number].protocol),
+                                &self->engine));
+    mw_engine_info info = MW_ENGINE_INFO;
+    require_ok(mw_engine_query(self->engine, &info));
+    self->incarnation = info.incarnation;
+}
+
+void node_run(unsigned number, uint64_t seed)
+{
+    node self = {.number = number};
+    dice chance = {.seed = seed};
+    start_engine(&self);
+    host *owner = host_open(&self, any_number(&chance));
+    lane *lanes[LANES];
+    for (unsigned i = 0; i < LANES; i++)
+        lanes[i] = lane_start(&self, (number + 1 + i / MEMORY_KINDS) % NODES, i % MEMORY_KINDS,
+                              any_number(&chance));
+    shared->nodes[number].incarnation = self.incarnation;
+
+    while (shared->phase != OVER)
+        host_serve(owner);
+    for (unsigned i = 0; i < LANES; i++)
+        lane_finish(lanes[i]);
+    host_check_at_rest(owner);
+    require_ok(mw_engine_destroy(self.engine));
+}
