@@ -11,6 +11,8 @@
 /* A buffer that one large message grew is freed afterwards. */
 #define KEPT_CAPACITY (16 * MW_KIB)
 
+enum { GROWTH = 8 };
+
 static bool reserve(mw_buffer *buffer, size_t bytes)
 {
     if (bytes <= buffer->capacity)
@@ -130,9 +132,13 @@ static mw_status fill(mw_channel *channel, size_t bytes)
     mw_buffer *in = &channel->in;
     if (in->used >= bytes)
         return MW_OK;
-    if (!reserve(in, bytes))
+    /* The buffer grows with what has come, since announcing a length costs the sender nothing. */
+    size_t room = MW_MIN(bytes, MW_MAX(in->capacity, KEPT_CAPACITY));
+    if (in->used == room)
+        room = MW_MIN(bytes, GROWTH * room);
+    if (!reserve(in, room))
         return socket_failure(channel, ENOMEM);
-    ssize_t received = recv(channel->watch.fd, in->bytes + in->used, bytes - in->used, 0);
+    ssize_t received = recv(channel->watch.fd, in->bytes + in->used, room - in->used, 0);
     channel->closed_by_peer = received == 0;
     if (received == 0)
         return mw_fail(MW_ERR_UNREACHABLE, "the connection was closed");
