@@ -224,6 +224,12 @@ mw_guest *mw_guests_of_mooncake(mw_core *core)
     return core->guests.of_mooncake;
 }
 
+/* The guest that stands for Mooncake's nodes comes without asking, and has limits of its own. */
+static size_t peers_served(const mw_guests *guests)
+{
+    return guests->counts[MW_GUEST_PRESENT] - (guests->of_mooncake != NULL);
+}
+
 static void send_welcome(mw_guest *guest, bool resumed)
 {
     const mw_core *core = guest->core;
@@ -261,7 +267,7 @@ mw_status mw_guests_welcome(mw_core *core, mw_channel *channel, const mw_message
     if (expelled && !(hello->flags & MW_HELLO_REOPENING))
         return mw_fail(MW_ERR_DISCONNECTED, "it disconnected us; open it again to go on");
     bool present = guest && guest->state == MW_GUEST_PRESENT;
-    if (!present && core->guests.counts[MW_GUEST_PRESENT] == MW_MAX_PEERS)
+    if (!present && peers_served(&core->guests) >= MW_MAX_PEERS)
         return mw_fail(MW_ERR_LIMIT, "it already serves %d peers", MW_MAX_PEERS);
 
     bool resumed = guest && !expelled && guest->ticket == hello->ticket;
