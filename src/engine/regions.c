@@ -155,11 +155,19 @@ static mw_status publish(mw_core *core, mw_region_tree *fresh, size_t count)
     return status;
 }
 
+static size_t room_left(mw_regions *regions)
+{
+    mw_read_lock(&regions->lock);
+    size_t room = MW_MAX_REGIONS - regions->count;
+    mw_read_unlock(&regions->lock);
+    return room;
+}
+
 static mw_status register_regions(mw_core *core, const mw_region *wanted, size_t count)
 {
     if (!wanted && count > 0)
         return mw_fail(MW_ERR_INVALID, "regions is NULL");
-    if (count > MW_MAX_REGIONS)
+    if (count > room_left(&core->regions)) /* publish() asks again, in case of a race */
         return over_region_limit(count);
     mw_region_tree fresh = {0};
     mw_status status = MW_OK;
