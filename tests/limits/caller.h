@@ -1,0 +1,39 @@
+/* Speaks docs/protocol.md over a bare socket, which makes a peer cost one descriptor. */
+#ifndef TESTS_LIMITS_CALLER_H
+#define TESTS_LIMITS_CALLER_H
+
+#include "support/check.h"
+
+#define PREAMBLE "\1MOONWIR"
+#define CALLER_NAME "127.0.0.1:1" /* which nothing dials */
+
+enum { HELLO = 1, WELCOME = 2, REFUSAL = 5, REQUEST = 6, ANSWER = 7, PULSE = 8 };
+enum { MOONCAKE_METADATA = 1, MOONCAKE_NOTIFY = 2, MOONCAKE_PROBE = 3 };
+
+/* Connects over loopback. Closing the socket resets it, and so frees its port at once. */
+int dial(uint16_t port);
+void hang_up_all(const int *fds, size_t count);
+
+void send_bytes(int fd, const void *bytes, size_t count);
+void send_header(int fd, uint32_t type, uint32_t field_bytes);
+
+/* Skips pulses, and gives the type. */
+uint32_t receive_message(int fd, uint8_t fields[4 * KIB]);
+
+/* Whether the other end closes in that time, whatever it says first. */
+bool is_hung_up_on(int fd, int timeout_ms);
+
+typedef struct caller {
+    uint64_t incarnation, ticket, epoch;
+    int fd;
+    bool resumed;
+} caller;
+
+/* Dials, and says hello with the fields padded to `field_bytes` if that is more. Gives MW_OK or the
+ * status of the refusal. */
+mw_status greet(caller *who, uint16_t port, size_t field_bytes);
+
+/* One exchange of Mooncake's handshake, with the JSON padded likewise. Free the answer. */
+char *ask_as_mooncake(uint16_t port, uint8_t type, const char *json, size_t frame_bytes);
+
+#endif
