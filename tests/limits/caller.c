@@ -109,11 +109,10 @@ mw_status greet(caller *who, uint16_t port, size_t field_bytes)
 
 char *ask_as_mooncake(uint16_t port, uint8_t type, const char *json, size_t frame_bytes)
 {
-    static uint8_t frame[8 + MIB];
+    static uint8_t frame[8 + MIB + 1];
     size_t bytes = frame_bytes > 1 + strlen(json) ? frame_bytes : 1 + strlen(json);
     uint8_t *text = put(put(frame, bytes, 8), type, 1);
-    memset(text, ' ', bytes - 1);
-    memcpy(text + bytes - 1 - strlen(json), json, strlen(json));
+    snprintf((char *)text, bytes, "%*s", (int)bytes - 1, json);
     int fd = dial(port);
     send_bytes(fd, frame, 8 + bytes);
 
