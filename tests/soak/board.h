@@ -58,7 +58,7 @@ typedef struct listing {
     claim claims[NODES][MEMORY_KINDS];
     char relay_name[MW_NAME_SIZE];
     atomic_uint lanes_done; /* with the present phase */
-    atomic_size_t heap_bytes;
+    atomic_size_t heap_bytes, heap_blocks;
 } listing;
 
 typedef enum phase {

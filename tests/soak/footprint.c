@@ -5,8 +5,8 @@
 
 enum { QUIET_WATCHES = 50 };
 
-static const char *const resource_names[RESOURCES] = {"descriptors", "threads", "KiB of heap",
-                                                      "KiB resident"};
+static const char *const resource_names[RESOURCES] = {"descriptors", "threads", "blocks",
+                                                      "KiB of heap", "KiB resident"};
 
 static size_t resident_kib(pid_t process)
 {
@@ -26,6 +26,7 @@ static footprint measure(void)
     for (unsigned i = 0; i < LASTING_NODES; i++) {
         now.amounts[i][DESCRIPTORS] = count_in_proc(cluster_process(i), "fd");
         now.amounts[i][THREADS] = count_in_proc(cluster_process(i), "task");
+        now.amounts[i][BLOCKS] = shared->nodes[i].heap_blocks;
         now.amounts[i][HEAP_KIB] = shared->nodes[i].heap_bytes / KIB;
         now.amounts[i][RESIDENT_KIB] = resident_kib(cluster_process(i));
     }
@@ -64,28 +65,37 @@ static void await_fit(const footprint *baseline, const size_t allowances[RESOURC
     }
 }
 
-/* An engine remembers up to 8,192 peers that have gone, in under 1 KiB each. A restart adds one. */
-static size_t heap_allowance_kib(void)
+/* What an engine keeps on purpose, and may come by only after the baseline. */
+static void allow_for_pools(size_t allowances[RESOURCES])
 {
-    size_t remembered = shared->tallies[RESTARTS];
-    return 1024 + (remembered < 8192 ? remembered : 8192);
+    enum { THREADS_OF_A_NODE = LANES + 6, KEPT_FOR_ENTRIES_KIB = 4096, MOST_REMEMBERED = 8192 };
+    /* Each restart leaves a peer to remember, in a block of under 1 KiB. */
+    size_t restarts = shared->tallies[RESTARTS];
+    size_t remembered = restarts < MOST_REMEMBERED ? restarts : MOST_REMEMBERED;
+    /* A thread gets a scratch buffer of 128 KiB from TCP, and a cache from malloc. */
+    size_t heap_kib = remembered + KEPT_FOR_ENTRIES_KIB + (size_t)THREADS_OF_A_NODE * 256;
+    allowances[BLOCKS] += remembered + (size_t)3 * THREADS_OF_A_NODE;
+    allowances[HEAP_KIB] += heap_kib;
+    allowances[RESIDENT_KIB] += heap_kib + 16 * KIB; /* malloc keeps pages that have been freed */
 }
 
 footprint footprint_check_apart(const footprint *baseline)
 {
-    size_t heap = heap_allowance_kib();
-    /* malloc keeps pages that have been freed. */
-    await_fit(baseline, (size_t[RESOURCES]){[HEAP_KIB] = heap, [RESIDENT_KIB] = heap + 16 * KIB});
+    size_t allowances[RESOURCES] = {0};
+    allow_for_pools(allowances);
+    await_fit(baseline, allowances);
     return footprint_at_rest();
 }
 
 void footprint_check_connected(const footprint *baseline)
 {
     size_t links = (size_t)2 * (NODES - 1);
-    size_t heap = heap_allowance_kib() + links * KIB;
-    await_fit(baseline, (size_t[RESOURCES]){[DESCRIPTORS] = links * (SHM_THREADS + 4),
-                                            [HEAP_KIB] = heap,
-                                            [RESIDENT_KIB] = heap + links * 16 * KIB});
+    size_t allowances[RESOURCES] = {[DESCRIPTORS] = links * (SHM_THREADS + 4),
+                                    [BLOCKS] = links * 64,
+                                    [HEAP_KIB] = links * KIB,
+                                    [RESIDENT_KIB] = links * 16 * KIB};
+    allow_for_pools(allowances);
+    await_fit(baseline, allowances);
 }
 
 void footprint_print(const footprint *first, const footprint *last)

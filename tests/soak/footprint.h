@@ -4,7 +4,7 @@
 
 #include "soak/board.h"
 
-typedef enum resource { DESCRIPTORS, THREADS, HEAP_KIB, RESIDENT_KIB, RESOURCES } resource;
+typedef enum resource { DESCRIPTORS, THREADS, BLOCKS, HEAP_KIB, RESIDENT_KIB, RESOURCES } resource;
 
 typedef struct footprint {
     size_t amounts[LASTING_NODES][RESOURCES];

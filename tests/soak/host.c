@@ -1,5 +1,6 @@
 #include "soak/host.h"
 
+#include "soak/blocks.h"
 #include "soak/dice.h"
 #include "soak/plan.h"
 
@@ -276,6 +277,7 @@ void host_serve(host *self)
     if (shared->phase != STORM) {
         struct mallinfo2 heap = mallinfo2();
         self->listed->heap_bytes = heap.uordblks + heap.hblkhd;
+        self->listed->heap_blocks = blocks_in_use();
     }
 }
 

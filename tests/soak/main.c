@@ -39,9 +39,12 @@ static void print_tallies(void)
 
 static void print_progress(int64_t started_at_ms)
 {
-    printf("after %" PRId64 " s, KiB of heap:", (now_ms() - started_at_ms) / 1000);
+    printf("after %" PRId64 " s, with %" PRIu64 " restarts and %" PRIu64
+           " MiB moved; blocks of heap:",
+           (now_ms() - started_at_ms) / 1000, (uint64_t)shared->tallies[RESTARTS],
+           shared->bytes_moved / MIB);
     for (unsigned i = 0; i < LASTING_NODES; i++)
-        printf(" %zu", shared->nodes[i].heap_bytes / KIB);
+        printf(" %zu", (size_t)shared->nodes[i].heap_blocks);
     putchar('\n');
 }
 
@@ -71,10 +74,10 @@ static void soak(int64_t seconds, uint64_t seed)
              (what_never_happened() && extra_storms++ < MOST_EXTRA_STORMS));
 
     cluster_enter(APART);
-    footprint last = footprint_check_apart(&baseline);
-    cluster_finish();
     print_tallies();
+    footprint last = footprint_check_apart(&baseline);
     footprint_print(&baseline, &last);
+    cluster_finish();
     if (what_never_happened())
         give_up("there were no %s", what_never_happened());
     printf("[  PASSED  ] seed %" PRIu64 ": %u storms in %" PRId64 " s\n", seed,
