@@ -26,7 +26,7 @@ COMMA := ,
 SANITIZE := -DUSE_HIP=OFF -DMOONWIRE_KERNELS=OFF -DMOONWIRE_SANITIZE
 DEMO := $(BUILD)/bin/moonwire bench --model=llama3-8b --operation=write --buffer_size=512M
 
-.PHONY: all demo sims test test-rdma test-urma test-cann test-downloads test-sdks test-arm test-gpu test-asan test-tsan test-all fuzz lint format bench install clean
+.PHONY: all demo sims test test-rdma test-urma test-cann test-downloads test-sdks test-arm test-gpu test-asan test-tsan test-all fuzz soak lint format bench install clean
 
 all:
 	@tools/packages check build
@@ -104,6 +104,13 @@ SECONDS ?= 300
 fuzz:
 	@tools/packages install build fuzz
 	@JOBS=$(JOBS) tests/fuzz/run $(BUILD)/fuzz $(SECONDS) $(TARGET)
+
+# Without SEED it chooses one, and prints it.
+soak: SECONDS = 1200
+soak:
+	@tools/packages install build modules test
+	$(call build,$(BUILD),-DMOONWIRE_TESTS=ON,test_soak)
+	@tests/tools/with-private-network $(BUILD)/bin/test_soak $(SECONDS) $(SEED)
 
 lint:
 	@tools/packages install build modules test lint

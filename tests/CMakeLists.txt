@@ -161,6 +161,8 @@ set(CANN_INCLUDE "" CACHE STRING "The folders with CANN's own headers, with colo
 moonwire_test(real-cann ${CMAKE_CURRENT_SOURCE_DIR}/cann/check "${CANN_INCLUDE}")
 
 include(group/tests.cmake)
+include(soak/tests.cmake)
+include(limits/tests.cmake)
 include(ep/tests.cmake)
 include(fuzz/tests.cmake)
 include(arm/tests.cmake)

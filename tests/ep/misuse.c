@@ -40,6 +40,12 @@ static void misuse_dispatch(rank *self, const layer *work)
     assert_bad_dispatch(call.topk_idx = holding(self, (int64_t[]){-2}, 8), "topk_idx[0][0] is -2");
     assert_refused(mw_ep_dispatch, work->dispatch, call.max_tokens = MW_MAX_EP_TOKENS + 1,
                    MW_ERR_LIMIT, "max_tokens");
+    assert_refused(mw_ep_dispatch, work->dispatch, call.hidden = MW_MAX_EP_HIDDEN + MW_EP_RUN,
+                   MW_ERR_LIMIT, "hidden");
+    assert_refused(mw_ep_dispatch, work->dispatch, call.experts = MW_MAX_EP_EXPERTS + 2,
+                   MW_ERR_LIMIT, "experts");
+    assert_refused(mw_ep_dispatch, work->dispatch, call.top_k = MW_MAX_EP_TOP_K + 1, MW_ERR_LIMIT,
+                   "top_k");
     assert_refused(mw_ep_dispatch, work->dispatch, call.flags = 64, MW_ERR_UNSUPPORTED, "flags");
     if (strcmp(ep_way, "kernels") == 0)
         assert_bad_dispatch(call.input = (const char *)call.input + 2, "aligned to 16");

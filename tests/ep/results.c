@@ -48,6 +48,27 @@ TEST(large_calls_are_right)
     play(2, run_large);
 }
 
+static void run_at_the_limits(rank *self)
+{
+    static const sizes shapes[] = {{2, MW_MAX_EP_HIDDEN, 1, 2},
+                                   {2, 128, 2, MW_MAX_EP_TOP_K},
+                                   {1, 128, MW_MAX_EP_EXPERTS / 2, 2},
+                                   {MW_MAX_EP_TOKENS, 128, 1, 1}};
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        layer work = make_layer(self, shapes[i]);
+        work.is_full = true;
+        work.is_fp8 = i == 0;
+        run_layer(&work, 0);
+    }
+}
+
+TEST(each_size_works_at_its_limit)
+{
+    if (UNDER_TSAN || strcmp(ep_way, "kernels") == 0) /* where it takes minutes */
+        skip();
+    play(2, run_at_the_limits);
+}
+
 static void run_a_few(rank *self)
 {
     layer work = make_layer(self, SMALL_SHAPE);
