@@ -33,11 +33,11 @@ void driver_connect(const workload *work)
 
 void driver_move_batch(const workload *work, uint64_t first_move)
 {
-    shm_streamer streamer = shm_streamers()[0];
+    mw_streamer streamer = mw_streamers()[0];
     for (uint64_t move = first_move; move < first_move + work->batch_size; move++)
-        shm_stream(streamer, buffers[0] + offset_of(work, work->local_order, move),
-                   buffers[1] + offset_of(work, work->remote_order, move), work->block_size);
-    shm_stream_fence();
+        mw_streaming_copy(streamer, buffers[0] + offset_of(work, work->local_order, move),
+                          buffers[1] + offset_of(work, work->remote_order, move), work->block_size);
+    mw_streaming_fence();
 }
 
 void driver_finish(const workload *work)

@@ -1,8 +1,8 @@
 /* What only an Arm machine shows. Usage: test_arm PAGE_BYTES, the size that it should find. */
+#include "base/streaming.h"
 #include "ep/arithmetic.h"
 #include "group/reduce_paths.h"
 #include "support/check.h"
-#include "transport/shm/copy.h"
 
 #include <sys/mman.h>
 
@@ -18,7 +18,7 @@ TEST(neon_is_among_the_paths_that_the_unit_tests_take)
 {
     assert_string_equal(mw_reduce_paths()[0]->name, "neon");
     assert_string_equal(ep_arithmetic_paths()[0]->name, "neon");
-    assert_non_null(shm_streamers()[0]);
+    assert_non_null(mw_streamers()[0]);
 }
 
 static void check_allocation(mw_engine engine, size_t bytes)

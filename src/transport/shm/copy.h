@@ -2,21 +2,11 @@
 #ifndef MW_SHM_COPY_H
 #define MW_SHM_COPY_H
 
+#include "base/streaming.h"
 #include "transport/staged.h"
 
 #include <stdbool.h>
 #include <sys/types.h>
-
-/* Copies whole cache lines to an aligned destination, around the caches. */
-typedef void (*shm_streamer)(void *to, const void *from, size_t lines);
-
-/* Those that this processor can run, best first; NULL ends them, and may be all there is. */
-const shm_streamer *shm_streamers(void);
-
-/* A copy that neither reads the destination first nor evicts the working set for it. Others may
- * not see it until shm_stream_fence(). */
-void shm_stream(shm_streamer streamer, void *to, const void *from, size_t bytes);
-void shm_stream_fence(void);
 
 /* Starts fetching a range that is needed soon. */
 static inline void shm_prefetch(const void *address, size_t bytes)

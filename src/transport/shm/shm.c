@@ -58,7 +58,7 @@ static mw_status shm_start(const mw_transport_host *host, mw_core *core, void **
     shm->core = core;
     shm->direct = host->number_setting(core, "shm_direct") != 0;
     shm->spin = host->number_setting(core, "spin");
-    shm->streamer = shm_streamers()[0];
+    shm->streamer = mw_streamers()[0];
     shm->thread_count = thread_count;
     mw_striped_lock_init(&shm->lock);
     mw_list_init(&shm->guests);

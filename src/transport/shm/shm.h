@@ -13,7 +13,7 @@ typedef struct shm_transport {
     mw_core *core;
     bool direct;
     int64_t spin;
-    shm_streamer streamer;
+    mw_streamer streamer;
 
     int presence_fd;
     mw_mapping presence;

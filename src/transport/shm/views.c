@@ -139,7 +139,7 @@ static bool all_are_mapped(const shm_connection *connection, const mw_slice *sli
 
 /* Copies the spans from `span` on that lie in the view, and returns the first that does not. */
 static const mw_entry *copy_run(const shm_range *range, const mw_entry *span, const mw_slice *slice,
-                                shm_streamer streamer)
+                                mw_streamer streamer)
 {
     const mw_entry *end = slice->spans + slice->count;
     bool writing = slice->op == MW_WRITE;
@@ -149,17 +149,17 @@ static const mw_entry *copy_run(const shm_range *range, const mw_entry *span, co
             shm_prefetch(writing ? span[ahead].local : address_in(range, span[ahead].remote),
                          span[ahead].length);
         char *theirs = address_in(range, span->remote);
-        shm_stream(streamer, writing ? theirs : span->local, writing ? span->local : theirs,
-                   span->length);
+        mw_streaming_copy(streamer, writing ? theirs : span->local, writing ? span->local : theirs,
+                          span->length);
     }
     if (streamer)
-        shm_stream_fence();
+        mw_streaming_fence();
     return span;
 }
 
 static bool copy_announced(shm_lane *lane, const mw_slice *slice)
 {
-    shm_streamer streamer = slice->bytes >= SHORTEST_STREAMED_SLICE ? lane->shm->streamer : NULL;
+    mw_streamer streamer = slice->bytes >= SHORTEST_STREAMED_SLICE ? lane->shm->streamer : NULL;
     const mw_entry *span = slice->spans;
     const mw_entry *end = span + slice->count;
     while (span < end) {
@@ -261,7 +261,7 @@ bool shm_lease_holds(void *lease)
 void shm_lease_signal(void *lease)
 {
     shm_presence *presence = ((const view *)lease)->connection->presence.address;
-    shm_stream_fence();
+    mw_streaming_fence();
     /* Changes nothing, but orders the caller's stores before the look at the listeners. */
     atomic_fetch_add(&presence->write_arrived.listeners, 0);
     mw_bell_ring(&presence->write_arrived);
@@ -271,7 +271,7 @@ void shm_unmap(void *lease)
 {
     view *mapped = lease;
     shm_connection *connection = mapped->connection;
-    shm_stream_fence(); /* in case the caller streamed */
+    mw_streaming_fence(); /* in case the caller streamed */
     atomic_fetch_sub(&mapped->grant->leases, 1);
     shm_update_views(connection);
     shm_connection_release(connection);
