@@ -1,8 +1,10 @@
 /* What one thread of non-temporal copies can do, with no engine around it. The buffers are an
  * engine's, so that both have the same pages, and the copy loop is the shm transport's own. */
+#include "base/streaming.h"
 #include "bench/pattern.h"
 #include "driver.h"
-#include "transport/shm/copy.h"
+
+#include <moonwire/moonwire.h>
 
 static uint8_t *buffers[2];
 

@@ -2,19 +2,30 @@
 #ifndef MW_EP_ARITHMETIC_BODY_H
 #define MW_EP_ARITHMETIC_BODY_H
 
+#include "base/common.h"
 #include "base/vectors.h"
 #include "ep/arithmetic.h"
 #include "ep/numbers.h"
 
 enum { RUN_BYTES = 2 * MW_EP_RUN, VECTORS_AT_ONCE = 4 };
 
-typedef uint16_t fp8_pairs __attribute__((vector_size(VECTOR_BYTES / 2)));
+/* In bytes. A processor's own prefetching stops at the end of each page. */
+enum { SUMMING_AHEAD = 256, QUANTISING_AHEAD = 1024 };
 
-static inline TARGET widened load(const char *from)
+typedef uint8_t fp8s __attribute__((vector_size(VECTOR_BYTES / 2)));
+
+/* It may reach beyond the array. */
+static inline TARGET void prefetch(const char *start, size_t ahead, size_t bytes)
+{
+    for (size_t at = 0; at < bytes; at += MW_CACHE_LINE)
+        __builtin_prefetch(mw_pointer((uintptr_t)start + ahead + at));
+}
+
+static inline TARGET u16s load(const char *from)
 {
     u16s halves;
     memcpy(&halves, from, sizeof halves);
-    return widen_bfloat16(halves);
+    return halves;
 }
 
 static inline TARGET uint32_t largest_in(const char *run)
@@ -29,24 +40,24 @@ static inline TARGET uint32_t largest_in(const char *run)
     return (uint32_t)largest;
 }
 
-/* As ep_fp8_of(), but not for NaN. */
-static inline TARGET u32s to_fp8(f32s values)
+/* As ep_fp8_of(), for magnitudes. */
+static inline TARGET u32s to_fp8(f32s magnitudes)
 {
-    i32s magnitude = (i32s)values & 0x7fffffff;
-    i32s normal = (magnitude - EP_FP8_BIAS + 0x7ffff + (magnitude >> 20 & 1)) >> 20;
-    i32s subnormal = (i32s)((f32s)magnitude + ep_float_from(EP_FP8_ROUNDER)) - EP_FP8_ROUNDER;
-    return (u32s)CHOOSE(magnitude < EP_FP8_LEAST_NORMAL, subnormal, normal) |
-           ((u32s)values >> 24 & 0x80);
+    i32s bits = (i32s)magnitudes;
+    i32s normal = (bits + (0x7ffff - EP_FP8_BIAS) + (bits >> 20 & 1)) >> 20;
+    i32s subnormal = (i32s)(magnitudes + ep_float_from(EP_FP8_ROUNDER)) - EP_FP8_ROUNDER;
+    return (u32s)CHOOSE(bits < EP_FP8_LEAST_NORMAL, subnormal, normal);
 }
 
 static inline TARGET void quantise_finite(char *codes, const char *run, ep_gauge gauge)
 {
     for (size_t at = 0; at < RUN_BYTES; at += VECTOR_BYTES) {
-        widened values = load(run + at);
-        u32s even = to_fp8(values.first * gauge.factor / gauge.divisor);
-        u32s odd = to_fp8(values.second * gauge.factor / gauge.divisor);
-        fp8_pairs pairs = __builtin_convertvector(even | odd << 8, fp8_pairs);
-        memcpy(codes + at / 2, &pairs, sizeof pairs);
+        u16s halves = load(run + at);
+        widened magnitudes = widen_bfloat16(halves & EP_BF16_MAGNITUDE);
+        u32s even = to_fp8(magnitudes.first * gauge.factor / gauge.divisor);
+        u32s odd = to_fp8(magnitudes.second * gauge.factor / gauge.divisor);
+        fp8s both = __builtin_convertvector((u16s)(even | odd << 16) | (halves >> 8 & 0x80), fp8s);
+        memcpy(codes + at / 2, &both, sizeof both);
     }
 }
 
@@ -64,6 +75,8 @@ static TARGET void quantise(char *row, const char *token, size_t hidden)
 {
     for (size_t run = 0; run < hidden / MW_EP_RUN; run++) {
         const char *values = token + run * RUN_BYTES;
+        prefetch(values, QUANTISING_AHEAD, RUN_BYTES);
+        prefetch(row + run * MW_EP_RUN, QUANTISING_AHEAD, MW_EP_RUN);
         uint32_t largest = largest_in(values);
         ep_gauge gauge = ep_gauge_for(largest);
         memcpy(row + hidden + run * sizeof gauge.scale, &gauge.scale, sizeof gauge.scale);
@@ -88,9 +101,10 @@ static TARGET void reduce(char *token, const ep_term *terms, size_t count, size_
         for (const ep_term *term = terms; term < terms + count; term++) {
             if (!term->row)
                 continue;
+            prefetch(term->row + at, SUMMING_AHEAD, (size_t)VECTORS_AT_ONCE * VECTOR_BYTES);
 #pragma GCC unroll 4
             for (size_t i = 0; i < VECTORS_AT_ONCE; i++) {
-                widened values = load(term->row + at + i * VECTOR_BYTES);
+                widened values = widen_bfloat16(load(term->row + at + i * VECTOR_BYTES));
                 sums[i].first += values.first * term->weight;
                 sums[i].second += values.second * term->weight;
             }

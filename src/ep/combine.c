@@ -17,8 +17,9 @@ typedef struct packing {
     const int64_t *layout;
     const int32_t *origins;
     size_t own_experts, places, row_bytes;
-    char *outbox;    /* what is left of it */
-    mw_entry *piece; /* the next */
+    size_t route_count; /* for all ranks */
+    char *outbox;       /* what is left of it */
+    mw_entry *piece;    /* the next */
 } packing;
 
 static stretch stretch_of(const packing *job, size_t expert, size_t rank)
@@ -39,7 +40,7 @@ static mw_status refuse_handle(const char *array)
                    array);
 }
 
-static mw_status count_routes(const packing *job, size_t *total)
+static mw_status count_routes(packing *job)
 {
     for (size_t rank = 0; rank < job->mesh->ranks; rank++) {
         ep_waybill waybill = {.shape = job->call->shape};
@@ -53,18 +54,17 @@ static mw_status count_routes(const packing *job, size_t *total)
         if (!ep_waybill_is_sound(&waybill, job->mesh->ranks))
             return refuse_handle("layout");
         job->call->parts[rank].route_count = waybill.routes;
-        *total += waybill.routes;
+        job->route_count += waybill.routes;
     }
     return MW_OK;
 }
 
-static mw_status plan_routes(const packing *job)
+static mw_status plan_routes(packing *job)
 {
-    size_t total = 0;
-    mw_status status = count_routes(job, &total);
+    mw_status status = count_routes(job);
     if (status != MW_OK)
         return status;
-    ep_route *route = ep_scratch_take(&job->call->routes, total, sizeof *route);
+    ep_route *route = ep_scratch_take(&job->call->routes, job->route_count, sizeof *route);
     if (!route)
         return MW_ERR_NO_MEMORY;
     for (size_t rank = 0; rank < job->mesh->ranks; rank++) {
@@ -87,8 +87,8 @@ static void pack_rows(const packing *job, size_t rank, char *to)
 {
     for (size_t expert = 0; expert < job->own_experts; expert++) {
         stretch rows = stretch_of(job, expert, rank);
-        ep_hands_copy(job->mesh->hands, EP_AREA, to, EP_CALLER, rows_of(job, expert, rows),
-                      rows.count * job->row_bytes);
+        ep_hands_pack(job->mesh->hands, to, rows_of(job, expert, rows), rows.count * job->row_bytes,
+                      job->route_count * job->row_bytes);
         to += rows.count * job->row_bytes;
     }
 }

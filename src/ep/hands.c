@@ -1,9 +1,16 @@
 #include "ep/hands.h"
 
+#include "base/streaming.h"
 #include "ep/launcher.h"
 
 /* Sending a device up to this much that nobody needs costs less than one more copy. */
 #define CHEAP_BYTES (8 * MW_KIB)
+
+/* Rows that add up to this much would not stay in a core's caches, and are written around them. */
+#define STREAMED_BYTES (2 * MW_MIB)
+
+/* Each line of scales is a cache miss of its own, at a stride that processors do not follow. */
+enum { LINES_AHEAD = 16 };
 
 mw_status ep_hands_open(ep_hands *hands, mw_site site, bool uses_kernels)
 {
@@ -44,6 +51,19 @@ void ep_hands_copy(ep_hands *hands, ep_space to_space, void *to, ep_space from_s
         ep_porter_get(hands->porter, to, from, bytes);
     else if (bytes > 0)
         memcpy(to, from, bytes);
+}
+
+static mw_streamer streamer_for(const ep_hands *hands, size_t total)
+{
+    return total >= STREAMED_BYTES && !hands->porter ? mw_streamers()[0] : NULL;
+}
+
+void ep_hands_pack(ep_hands *hands, void *to, const void *from, size_t bytes, size_t total)
+{
+    if (hands->porter)
+        ep_hands_copy(hands, EP_AREA, to, EP_CALLER, from, bytes);
+    else if (bytes > 0)
+        mw_streaming_copy(streamer_for(hands, total), to, from, bytes);
 }
 
 const void *ep_hands_view(ep_hands *hands, ep_scratch *room, const void *array, size_t bytes)
@@ -102,6 +122,8 @@ static void fill_line(ep_hands *hands, const ep_expanding *job, void *line,
     for (size_t done = 0; done < count; done += most) {
         size_t words = MW_MIN(count - done, most);
         char *to = claim_line(hands, job, (char *)line + done * sizeof(float), words);
+        __builtin_prefetch(mw_pointer((uintptr_t)to + LINES_AHEAD * job->places * sizeof(float)),
+                           1);
         for (const ep_delivery *each = first + done; words > 0; words--, each++) {
             memcpy(to, offset ? each->row + *offset : (const char *)&each->token, sizeof(float));
             to += sizeof(float);
@@ -116,10 +138,12 @@ void ep_hands_expand(ep_hands *hands, const ep_expanding *job)
         ep_launcher_expand(hands->launcher, job);
         return;
     }
+    mw_streamer streamer = streamer_for(hands, job->count * job->value_bytes);
     const ep_delivery *end = job->deliveries + job->count;
     for (const ep_delivery *each = job->deliveries; each < end; each++) {
         char *to = job->rows + (each->expert * job->places + each->place) * job->value_bytes;
-        memcpy(claim(hands, to, job->value_bytes), each->row, job->value_bytes);
+        mw_streaming_copy(streamer, claim(hands, to, job->value_bytes), each->row,
+                          job->value_bytes);
     }
     if (hands->porter)
         ep_porter_issue(hands->porter);
@@ -153,6 +177,7 @@ void ep_hands_reduce(ep_hands *hands, const ep_reducing *job)
 
 mw_status ep_hands_finish(ep_hands *hands)
 {
+    mw_streaming_fence();
     if (hands->launcher)
         ep_launcher_issue(hands->launcher);
     mw_status status = hands->porter ? ep_porter_flush(hands->porter) : MW_OK;

@@ -39,6 +39,9 @@ static inline bool ep_is_on_device(const ep_hands *hands, ep_space space)
 void ep_hands_copy(ep_hands *hands, ep_space to_space, void *to, ep_space from_space,
                    const void *from, size_t bytes);
 
+/* From the caller's rows to an area, as one of the pieces of `total` bytes. */
+void ep_hands_pack(ep_hands *hands, void *to, const void *from, size_t bytes, size_t total);
+
 /* Where the host can read one of the caller's arrays after the next finish, if that succeeds. */
 const void *ep_hands_view(ep_hands *hands, ep_scratch *room, const void *array, size_t bytes);
 
