@@ -5,8 +5,11 @@ target_link_libraries(bench_driver PUBLIC moonwire_workload)
 add_executable(bench_raw_tcp EXCLUDE_FROM_ALL raw_tcp.c)
 target_link_libraries(bench_raw_tcp PRIVATE bench_driver Threads::Threads)
 
-add_executable(bench_raw_copy EXCLUDE_FROM_ALL raw_copy.c)
+add_executable(bench_raw_copy EXCLUDE_FROM_ALL raw_copy.c crew.c)
 target_link_libraries(bench_raw_copy PRIVATE bench_driver moonwire_core moonwire_builtins)
+
+add_executable(bench_raw_attach EXCLUDE_FROM_ALL raw_attach.c crew.c)
+target_link_libraries(bench_raw_attach PRIVATE bench_driver Threads::Threads)
 
 add_executable(bench_footprint EXCLUDE_FROM_ALL footprint.c)
 target_link_libraries(bench_footprint PRIVATE moonwire moonwire_workload)
@@ -24,6 +27,7 @@ target_link_libraries(bench_idle_ascend PRIVATE moonwire moonwire_workload)
 
 add_custom_target(bench_drivers DEPENDS moonwire_command bench_raw_tcp bench_raw_copy bench_footprint
                                         bench_rails bench_idle_ub bench_idle_ascend)
+add_dependencies(bench_drivers bench_raw_attach)
 if(TARGET sims)
   add_dependencies(bench_drivers sims)
 endif()

@@ -29,6 +29,19 @@ void receive_all(int fd, void *data, size_t bytes)
     require(recv(fd, data, bytes, MSG_WAITALL) == (ssize_t)bytes, "receive");
 }
 
+size_t take_vectors(const workload *work, share *part, uint8_t *buffer, const uint32_t *order,
+                    struct iovec *vectors)
+{
+    size_t count = 0;
+    for (; part->at < part->end && count < MOST_VECTORS; part->at += vectors[count++].iov_len) {
+        size_t within = part->at % work->block_size;
+        size_t length = work->block_size - within;
+        uint8_t *block = buffer + offset_of(work, order, part->first_move + part->at / work->block_size);
+        vectors[count] = (struct iovec){block + within, length < part->end - part->at ? length : part->end - part->at};
+    }
+    return count;
+}
+
 static void make_buffer(workload *work, bool target)
 {
     bool source = target != work->writing;

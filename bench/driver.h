@@ -1,4 +1,4 @@
-/* What the drivers for raw sockets and for UCX share: two processes, the access pattern of
+/* What the drivers for the raw limits and for UCX share: two processes, the access pattern of
  * `moonwire bench`, the timing and the check of the data.
  *
  * Usage: DRIVER read|write BLOCK_SIZE BATCH_SIZE SECONDS [VARIANT] */
@@ -8,10 +8,11 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/uio.h>
 
 #define BUFFER_BYTES ((size_t)1 << 30)
 
-enum { SOURCE_SEED = 1, BLANK_SEED = 2 };
+enum { SOURCE_SEED = 1, BLANK_SEED = 2, MOST_VECTORS = 1024 };
 
 typedef struct workload {
     bool writing;
@@ -28,6 +29,22 @@ static inline size_t offset_of(const workload *work, const uint32_t *order, uint
 {
     return order[move % work->block_count] * work->block_size;
 }
+
+/* What is left of one thread's equal part of a batch, in bytes from the batch's start. */
+typedef struct share {
+    uint64_t first_move;
+    size_t at, end;
+} share;
+
+static inline share share_of(const workload *work, uint64_t first_move, size_t index, size_t count)
+{
+    size_t total = work->block_size * work->batch_size;
+    return (share){first_move, total * index / count, total * (index + 1) / count};
+}
+
+/* Takes up to MOST_VECTORS pieces off the share, as they lie in `buffer`, and counts them. */
+size_t take_vectors(const workload *work, share *part, uint8_t *buffer, const uint32_t *order,
+                    struct iovec *vectors);
 
 /* Each driver defines these. `allocate` gives the process's buffer, or NULL for ordinary memory.
  * The target serves until the initiator has finished. */

@@ -1,8 +1,8 @@
-/* What one thread of non-temporal copies can do, with no engine around it. The buffers are an
+/* What non-temporal copies can do, with no engine around them. The variant is a number of threads. The buffers are an
  * engine's, so that both have the same pages, and the copy loop is the shm transport's own. */
 #include "base/streaming.h"
 #include "bench/pattern.h"
-#include "driver.h"
+#include "crew.h"
 
 #include <moonwire/moonwire.h>
 
@@ -27,22 +27,36 @@ void driver_serve(const workload *work)
     (void)work;
 }
 
+static void copy_share(const workload *work, share part)
+{
+    mw_streamer streamer = mw_streamers()[0];
+    while (part.at < part.end) {
+        struct iovec to[MOST_VECTORS];
+        struct iovec from[MOST_VECTORS];
+        share same = part;
+        size_t count = take_vectors(work, &same, buffers[0], work->local_order, to);
+        take_vectors(work, &part, buffers[1], work->remote_order, from);
+        for (size_t i = 0; i < count; i++)
+            mw_streaming_copy(streamer, to[i].iov_base, from[i].iov_base, to[i].iov_len);
+    }
+    mw_streaming_fence();
+}
+
 void driver_connect(const workload *work)
 {
     require(!work->writing, "a read, which is the same copy as a write");
     pattern_fill(buffers[1], SOURCE_SEED, 0, BUFFER_BYTES);
+    crew_start(work, copy_share);
 }
 
 void driver_move_batch(const workload *work, uint64_t first_move)
 {
-    mw_streamer streamer = mw_streamers()[0];
-    for (uint64_t move = first_move; move < first_move + work->batch_size; move++)
-        mw_streaming_copy(streamer, buffers[0] + offset_of(work, work->local_order, move),
-                          buffers[1] + offset_of(work, work->remote_order, move), work->block_size);
-    mw_streaming_fence();
+    (void)work;
+    crew_move_batch(first_move);
 }
 
 void driver_finish(const workload *work)
 {
     (void)work;
+    crew_stop();
 }

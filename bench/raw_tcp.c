@@ -14,7 +14,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { MOST_CONNECTIONS = 16, MOST_VECTORS = 1024 };
+enum { MOST_CONNECTIONS = 16 };
 
 typedef struct connection {
     const workload *work;
@@ -68,24 +68,13 @@ static bool transfer(int fd, struct iovec *vectors, size_t count, bool sending)
     return true;
 }
 
-/* This connection's equal part of the batch's bytes. */
 static bool transfer_share(const connection *self, const uint32_t *order, uint64_t first_move,
                            bool sending)
 {
     const workload *work = self->work;
-    size_t total = work->block_size * work->batch_size;
-    size_t at = total * self->index / connection_count;
-    size_t end = total * (self->index + 1) / connection_count;
-    while (at < end) {
+    for (share part = share_of(work, first_move, self->index, connection_count); part.at < part.end;) {
         struct iovec vectors[MOST_VECTORS];
-        size_t count = 0;
-        for (; at < end && count < MOST_VECTORS; at += vectors[count++].iov_len) {
-            size_t within = at % work->block_size;
-            size_t length = work->block_size - within;
-            vectors[count] = (struct iovec){
-                work->buffer + offset_of(work, order, first_move + at / work->block_size) + within,
-                length < end - at ? length : end - at};
-        }
+        size_t count = take_vectors(work, &part, work->buffer, order, vectors);
         if (!transfer(self->fd, vectors, count, sending))
             return false;
     }

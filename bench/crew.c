@@ -1,0 +1,55 @@
+#include "crew.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+enum { MOST_THREADS = 16 };
+
+static const workload *job;
+static void (*move)(const workload *work, share part);
+static pthread_t threads[MOST_THREADS];
+static size_t thread_count;
+static uint64_t current_batch;
+static _Alignas(64) atomic_size_t batches_begun;
+static _Alignas(64) atomic_size_t shares_done;
+static atomic_bool stopping;
+
+static void *help(void *argument)
+{
+    size_t index = (size_t)((pthread_t *)argument - threads);
+    for (size_t batches_seen = 0; !atomic_load(&stopping);) {
+        if (atomic_load(&batches_begun) == batches_seen)
+            continue;
+        batches_seen++;
+        move(job, share_of(job, current_batch, index, thread_count));
+        atomic_fetch_add(&shares_done, 1);
+    }
+    return NULL;
+}
+
+void crew_start(const workload *work, void (*move_share)(const workload *work, share part))
+{
+    job = work;
+    move = move_share;
+    thread_count = strtoul(work->variant, NULL, 10);
+    require(thread_count >= 1 && thread_count <= MOST_THREADS, "a number of threads");
+    for (size_t i = 1; i < thread_count; i++)
+        require(pthread_create(&threads[i], NULL, help, &threads[i]) == 0, "pthread_create");
+}
+
+void crew_move_batch(uint64_t first_move)
+{
+    current_batch = first_move;
+    size_t batches = atomic_fetch_add(&batches_begun, 1) + 1;
+    move(job, share_of(job, first_move, 0, thread_count));
+    while (atomic_load(&shares_done) < batches * (thread_count - 1))
+        continue;
+}
+
+void crew_stop(void)
+{
+    atomic_store(&stopping, true);
+    for (size_t i = 1; i < thread_count; i++)
+        pthread_join(threads[i], NULL);
+}
