@@ -44,6 +44,15 @@ void mw_put_bytes(mw_writer *out, const void *bytes, size_t count)
     mw_put_plain(out, bytes, count);
 }
 
+void mw_put_spans(mw_writer *out, const mw_entry *spans, uint32_t count)
+{
+    mw_put32(out, count);
+    for (uint32_t i = 0; i < count; i++) {
+        mw_put64(out, spans[i].remote);
+        mw_put64(out, spans[i].length);
+    }
+}
+
 void mw_require(mw_reader *in, bool holds)
 {
     if (!holds)

@@ -39,8 +39,9 @@ const uint8_t *mw_get_plain(mw_reader *in, size_t count);
 void mw_require(mw_reader *in, bool holds);
 uint32_t mw_get_below(mw_reader *in, uint32_t limit);
 
-/* Reads a count, and for each span its `remote` and `length`. Gives the count, or 0 if the message
- * is malformed, as it is with more than `most`. */
+/* A count, and for each span its `remote` and `length`. Reading gives the count, or 0 if the
+ * message is malformed, as it is with more than `most`. */
+void mw_put_spans(mw_writer *out, const mw_entry *spans, uint32_t count);
 uint32_t mw_get_spans(mw_reader *in, mw_entry *spans, uint32_t most);
 
 #endif

@@ -178,11 +178,7 @@ static void ask(ascend_link *link, const mw_slice *slice)
     mw_writer *out = mw_line_begin(&link->line, ASCEND_ASK);
     mw_put32(out, link->offer.protocol);
     mw_put32(out, slice->op);
-    mw_put32(out, slice->count);
-    for (uint32_t i = 0; i < slice->count; i++) {
-        mw_put64(out, slice->spans[i].remote);
-        mw_put64(out, slice->spans[i].length);
-    }
+    mw_put_spans(out, slice->spans, slice->count);
     mw_line_send(&link->line);
     link->inquiry = ASCEND_ASKED;
 }

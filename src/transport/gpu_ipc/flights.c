@@ -187,11 +187,7 @@ static void ask(ipc_link *link, mw_traffic traffic)
     mw_writer *out = mw_line_begin(&link->line, IPC_ASK);
     mw_put32(out, traffic);
     mw_put32(out, slice->op);
-    mw_put32(out, slice->count);
-    for (uint32_t i = 0; i < slice->count; i++) {
-        mw_put64(out, slice->spans[i].remote);
-        mw_put64(out, slice->spans[i].length);
-    }
+    mw_put_spans(out, slice->spans, slice->count);
     mw_line_send(&link->line);
     link->queues[traffic].question = IPC_AWAITING_ANSWER;
 }

@@ -31,14 +31,12 @@ static void retire(rails_link *link, rails_rail *rail)
 static void ask(rails_link *link, rails_job *job)
 {
     const mw_slice *slice = job->slice;
+    mw_entry lacking[RAILS_MOST_SPANS];
+    for (uint32_t i = 0; i < slice->count; i++)
+        lacking[i] = rails_keys_lacking(link, slice->op, slice->spans[i]);
     mw_writer *out = mw_line_begin(&link->line, RAILS_ASK);
     mw_put32(out, slice->op);
-    mw_put32(out, slice->count);
-    for (uint32_t i = 0; i < slice->count; i++) {
-        mw_entry lacking = rails_keys_lacking(link, slice->op, slice->spans[i]);
-        mw_put64(out, lacking.remote);
-        mw_put64(out, lacking.length);
-    }
+    mw_put_spans(out, lacking, slice->count);
     mw_line_send(&link->line);
 }
 
