@@ -71,6 +71,14 @@ void mw_line_send(mw_line *line)
     flush(line);
 }
 
+void mw_line_say(mw_line *line, uint32_t verb)
+{
+    if (!mw_line_is_open(line))
+        return;
+    mw_line_begin(line, verb);
+    mw_line_send(line);
+}
+
 static mw_status read_more(mw_line *line, size_t wanted)
 {
     mw_writer *in = &line->in;

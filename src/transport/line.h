@@ -37,6 +37,9 @@ int mw_line_detach(mw_line *line);
 mw_writer *mw_line_begin(mw_line *line, uint32_t verb);
 void mw_line_send(mw_line *line);
 
+/* Sends a message that has no fields. Harmless on a closed line. */
+void mw_line_say(mw_line *line, uint32_t verb);
+
 /* Sends what is queued, and gives the next message, which is valid until the next call; or
  * MW_PENDING. */
 mw_status mw_line_receive(mw_line *line, uint32_t *verb, mw_reader *body);

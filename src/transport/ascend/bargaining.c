@@ -17,14 +17,6 @@ enum { MOST_FRUITLESS_CLIENTS = 5 };
 /* Beside one for each fate. */
 enum { WARNING_OF_ROCE = ASCEND_FATES, WARNING_OF_NO_LINK, WARNING_OF_CHURN };
 
-static void say(ascend_link *link, uint32_t verb)
-{
-    if (!mw_line_is_open(&link->line))
-        return;
-    mw_line_begin(&link->line, verb);
-    mw_line_send(&link->line);
-}
-
 static bool is_first_warning(ascend_transport *self, unsigned about)
 {
     return !(atomic_fetch_or(&self->warned, 1U << about) & 1U << about);
@@ -53,7 +45,7 @@ void ascend_link_drop_client(ascend_link *link)
     ascend_client_drop(link->client);
     /* A write that was cut off may yet land, unless the target ends its server. */
     if (!ascend_flights_abandon(link) && link->claimed)
-        say(link, ASCEND_RELEASE);
+        mw_line_say(&link->line, ASCEND_RELEASE);
     link->client = NULL;
     link->claimed = link->granted = link->leaving = false;
     if (link->inquiry == ASCEND_ANSWERED)
@@ -105,7 +97,7 @@ void ascend_link_tend_client(ascend_link *link)
         ascend_link_drop_client(link);
     } else if (settled && !link->claimed) {
         link->claimed = true;
-        say(link, ASCEND_CLAIM);
+        mw_line_say(&link->line, ASCEND_CLAIM);
     }
 }
 

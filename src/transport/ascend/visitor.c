@@ -25,20 +25,13 @@ static visitor *visitor_at(mw_list *node)
     return mw_container_of(node, visitor, node);
 }
 
-static void say(visitor *guest, uint32_t verb)
-{
-    mw_line_begin(&guest->line, verb);
-    mw_line_send(&guest->line);
-}
-
 void ascend_visitors_tell(ascend_transport *self, cann_protocol protocol, uint32_t verb)
 {
     mw_list_for_each (node, &self->visitors) {
         visitor *guest = visitor_at(node);
         if (guest->protocol != protocol || (guest->revision == 0 && !guest->holds))
             continue;
-        if (mw_line_is_open(&guest->line))
-            say(guest, verb);
+        mw_line_say(&guest->line, verb);
         guest->revision = 0;
         guest->holds &= verb != ASCEND_CUT;
     }
@@ -104,7 +97,7 @@ static void answer(visitor *guest, mw_reader *in)
     if (status == MW_OK) {
         offer(guest, op, spans, count, verdicts);
     } else if (status == MW_PENDING) {
-        say(guest, ASCEND_LATER);
+        mw_line_say(&guest->line, ASCEND_LATER);
     } else {
         const char *cause = mw_last_error();
         mw_put_bytes(mw_line_begin(&guest->line, ASCEND_TROUBLE), cause, strlen(cause));
@@ -126,7 +119,7 @@ static mw_status serve_one(visitor *guest, bool leaving)
         answer(guest, &in);
     } else if (verb == ASCEND_CLAIM && !leaving && guest->revision != 0) {
         guest->holds = true; /* without a valid offer, a recall has crossed the claim */
-        say(guest, ASCEND_GRANTED);
+        mw_line_say(&guest->line, ASCEND_GRANTED);
     }
     return in.malformed ? MW_ERR_PROTOCOL : MW_OK;
 }

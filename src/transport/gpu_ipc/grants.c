@@ -123,10 +123,8 @@ static void close_next(ipc_link *link)
         ipc_mapping_close(grant->mapping);
     pthread_mutex_lock(&link->lock);
     mw_list_pop(&link->leaving); /* only now, since a reset may have given it the socket */
-    if (grant->connection == link->connection && link->state == IPC_OPEN) {
-        mw_line_begin(&link->line, IPC_RELEASED);
-        mw_line_send(&link->line);
-    }
+    if (grant->connection == link->connection && link->state == IPC_OPEN)
+        mw_line_say(&link->line, IPC_RELEASED);
     part(grant->parting_fd);
     free(grant);
 }

@@ -173,12 +173,10 @@ void ipc_retire(void *served)
     pthread_mutex_lock(&ipc->lock);
     guest->is_retired = true;
     mw_list_append(&ipc->retired, &guest->node);
-    if (!ipc_has_loans(guest)) {
+    if (ipc_has_loans(guest))
+        mw_line_say(&guest->line, IPC_DISMISSED);
+    else
         ipc_visitor_drop(guest);
-    } else if (mw_line_is_open(&guest->line)) {
-        mw_line_begin(&guest->line, IPC_DISMISSED);
-        mw_line_send(&guest->line);
-    }
     pthread_mutex_unlock(&ipc->lock);
 }
 
