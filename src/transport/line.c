@@ -123,3 +123,21 @@ mw_status mw_line_receive(mw_line *line, uint32_t *verb, mw_reader *body)
             return status;
     }
 }
+
+mw_status mw_line_serve(mw_line *line, unsigned most,
+                        void (*obey)(mw_line *line, uint32_t verb, mw_reader *body))
+{
+    if (!mw_line_is_open(line))
+        return MW_PENDING;
+    for (unsigned served = 0; served < most; served++) {
+        uint32_t verb = 0;
+        mw_reader body = {0};
+        mw_status status = mw_line_receive(line, &verb, &body);
+        if (status != MW_OK)
+            return status;
+        obey(line, verb, &body);
+        if (body.malformed)
+            return MW_ERR_PROTOCOL;
+    }
+    return MW_OK;
+}

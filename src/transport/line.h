@@ -44,4 +44,9 @@ void mw_line_say(mw_line *line, uint32_t verb);
  * MW_PENDING. */
 mw_status mw_line_receive(mw_line *line, uint32_t *verb, mw_reader *body);
 
+/* Receives up to `most` messages for `obey`, which refuses one by making it malformed. MW_OK: more
+ * may be waiting. MW_PENDING: none is, or the line is closed. */
+mw_status mw_line_serve(mw_line *line, unsigned most,
+                        void (*obey)(mw_line *line, uint32_t verb, mw_reader *body));
+
 #endif

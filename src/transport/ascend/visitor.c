@@ -18,6 +18,7 @@ typedef struct visitor {
     cann_protocol protocol;
     uint64_t revision; /* of the windows that it was last sent; 0 if it has no valid offer */
     bool holds;        /* it may have work under way on the server */
+    bool is_leaving;   /* only its release still counts */
 } visitor;
 
 static visitor *visitor_at(mw_list *node)
@@ -105,31 +106,18 @@ static void answer(visitor *guest, mw_reader *in)
     }
 }
 
-static mw_status serve_one(visitor *guest, bool leaving)
+static void obey(mw_line *line, uint32_t verb, mw_reader *in)
 {
-    uint32_t verb = 0;
-    mw_reader in;
-    mw_status status = mw_line_receive(&guest->line, &verb, &in);
-    if (status != MW_OK)
-        return status;
+    visitor *guest = mw_container_of(line, visitor, line);
     if (verb == ASCEND_RELEASE) {
         guest->holds = false;
         ascend_server_settle(guest->owner, guest->protocol);
-    } else if (verb == ASCEND_ASK && !leaving) {
-        answer(guest, &in);
-    } else if (verb == ASCEND_CLAIM && !leaving && guest->revision != 0) {
+    } else if (verb == ASCEND_ASK && !guest->is_leaving) {
+        answer(guest, in);
+    } else if (verb == ASCEND_CLAIM && !guest->is_leaving && guest->revision != 0) {
         guest->holds = true; /* without a valid offer, a recall has crossed the claim */
         mw_line_say(&guest->line, ASCEND_GRANTED);
     }
-    return in.malformed ? MW_ERR_PROTOCOL : MW_OK;
-}
-
-static mw_status serve_some(visitor *guest, bool leaving)
-{
-    mw_status status = mw_line_is_open(&guest->line) ? MW_OK : MW_PENDING;
-    for (int i = 0; i < MESSAGES_PER_TURN && status == MW_OK; i++)
-        status = serve_one(guest, leaving);
-    return status;
 }
 
 /* ---- Coming and going ----------------------------------------------------------------------- */
@@ -137,7 +125,7 @@ static mw_status serve_some(visitor *guest, bool leaving)
 static void take_turn(visitor *guest)
 {
     pthread_mutex_lock(&guest->owner->serving_lock);
-    mw_status status = serve_some(guest, false);
+    mw_status status = mw_line_serve(&guest->line, MESSAGES_PER_TURN, obey);
     if (status == MW_OK)
         mw_loop_post(guest->line.loop, &guest->turn);
     else if (status != MW_PENDING)
@@ -192,7 +180,9 @@ void ascend_retire(void *served)
     visitor *guest = served;
     ascend_transport *self = guest->owner;
     pthread_mutex_lock(&self->serving_lock);
-    serve_some(guest, true); /* a release that is still unread spares the other peers a cut */
+    guest->is_leaving = true;
+    /* A release that is still unread spares the other peers a cut. */
+    mw_line_serve(&guest->line, MESSAGES_PER_TURN, obey);
     dismiss(guest);
     mw_list_remove(&guest->node);
     pthread_mutex_unlock(&self->serving_lock);

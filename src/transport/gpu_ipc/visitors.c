@@ -71,29 +71,22 @@ static void answer(ipc_visitor *guest, mw_reader *in)
     mw_line_send(&guest->line);
 }
 
-static mw_status serve_one(ipc_visitor *guest)
+static void obey(mw_line *line, uint32_t verb, mw_reader *in)
 {
-    uint32_t verb = 0;
-    mw_reader in;
-    mw_status status = mw_line_receive(&guest->line, &verb, &in);
-    if (status != MW_OK)
-        return status;
+    ipc_visitor *guest = mw_container_of(line, ipc_visitor, line);
     if (verb == IPC_HERE)
-        greet(guest, &in);
+        greet(guest, in);
     else if (verb == IPC_ASK && !guest->is_retired)
-        answer(guest, &in);
+        answer(guest, in);
     else if (verb == IPC_RELEASED)
-        mw_require(&in, ipc_end_oldest_revoked(guest));
+        mw_require(in, ipc_end_oldest_revoked(guest));
     else if (verb == IPC_LEFT)
         ipc_end_loans(guest);
-    return in.malformed ? MW_ERR_PROTOCOL : MW_OK;
 }
 
 static void serve(ipc_visitor *guest)
 {
-    mw_status status = MW_OK;
-    for (int i = 0; i < MESSAGES_PER_TURN && status == MW_OK; i++)
-        status = serve_one(guest);
+    mw_status status = mw_line_serve(&guest->line, MESSAGES_PER_TURN, obey);
     if (guest->is_retired && !ipc_has_loans(guest)) {
         ipc_visitor_drop(guest);
     } else if (status == MW_OK) {

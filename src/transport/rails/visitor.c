@@ -273,27 +273,20 @@ static void serve_question(visitor *guest, mw_reader *in)
 
 /* ---- The line ------------------------------------------------------------------------------- */
 
-static mw_status serve_one(visitor *guest)
+static void obey(mw_line *line, uint32_t verb, mw_reader *in)
 {
-    uint32_t verb = 0;
-    mw_reader in;
-    mw_status status = mw_line_receive(&guest->line, &verb, &in);
-    if (status != MW_OK)
-        return status;
+    visitor *guest = mw_container_of(line, visitor, line);
     send_news(guest); /* a peer that tripped over a key must not use it again */
     if (verb == RAILS_CONNECT || verb == RAILS_RETIRE)
-        serve_note(guest, verb, &in);
+        serve_note(guest, verb, in);
     else if (verb == RAILS_ASK)
-        serve_question(guest, &in);
-    return in.malformed ? MW_ERR_PROTOCOL : MW_OK;
+        serve_question(guest, in);
 }
 
 static void take_turn(visitor *guest)
 {
     pthread_mutex_lock(&guest->lock);
-    mw_status status = mw_line_is_open(&guest->line) ? MW_OK : MW_PENDING;
-    for (int i = 0; i < MESSAGES_PER_TURN && status == MW_OK; i++)
-        status = serve_one(guest);
+    mw_status status = mw_line_serve(&guest->line, MESSAGES_PER_TURN, obey);
     if (status == MW_OK)
         mw_loop_post(guest->line.loop, &guest->task);
     else if (status != MW_PENDING)
