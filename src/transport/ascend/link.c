@@ -2,13 +2,12 @@
 
 #include "base/error.h"
 #include "base/socket.h"
+#include "base/timer.h"
 
 #include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/timerfd.h>
-#include <unistd.h>
 
 #define SHORTEST_NAP (10 * MW_MICROSECOND)
 #define LONGEST_NAP MW_MILLISECOND
@@ -28,12 +27,6 @@ void ascend_link_fail(ascend_link *link, mw_status status, const char *format, .
 
 /* ---- Turns ---------------------------------------------------------------------------------- */
 
-static void wake_after(ascend_link *link, int64_t nap)
-{
-    struct itimerspec when = {.it_value = {nap / MW_SECOND, nap % MW_SECOND}};
-    timerfd_settime(link->timer.fd, 0, &when, NULL);
-}
-
 /* HIXL gives no sign when a batch ends, so we look: the less often, the longer it has taken. */
 static void plan_next_turn(ascend_link *link)
 {
@@ -42,9 +35,9 @@ static void plan_next_turn(ascend_link *link)
     if (link->flight_count > 0 && quiet < link->spin)
         mw_loop_post(link->line.loop, &link->turn);
     else if (link->flight_count > 0)
-        wake_after(link, MW_MIN(MW_MAX(quiet / 8, SHORTEST_NAP), LONGEST_NAP));
+        mw_timer_set(&link->timer, MW_MIN(MW_MAX(quiet / 8, SHORTEST_NAP), LONGEST_NAP));
     else if (link->paused_until != 0)
-        wake_after(link, MW_MAX(link->paused_until - now, 1));
+        mw_timer_set(&link->timer, MW_MAX(link->paused_until - now, 1));
 }
 
 static void work(ascend_link *link)
@@ -87,8 +80,7 @@ static void on_line(mw_watch *watch, uint32_t events)
 static void on_timer(mw_watch *watch, uint32_t events)
 {
     (void)events;
-    uint64_t expiries = 0;
-    if (read(watch->fd, &expiries, sizeof expiries) > 0)
+    if (mw_timer_expired(watch))
         take_turn(mw_container_of(watch, ascend_link, timer), false);
 }
 
@@ -113,25 +105,18 @@ mw_status ascend_link_create(void *transport, mw_route *route, void **created)
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .line = {{on_line, .fd = -1}, self->links_loop}};
     mw_task_init(&link->turn, on_turn);
-    int fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-    mw_status status = fd < 0 ? mw_fail(MW_ERR_SYSTEM, "no timer: %s", mw_errno_text(errno))
-                              : mw_loop_watch(self->links_loop, &link->timer, fd, EPOLLIN);
-    if (status == MW_OK) {
+    mw_status status = mw_timer_open(self->links_loop, &link->timer);
+    if (status == MW_OK)
         *created = link;
-        return MW_OK;
-    }
-    if (fd >= 0)
-        close(fd);
-    free(link);
+    else
+        free(link);
     return status;
 }
 
 static void remove_timer(void *argument)
 {
     ascend_link *link = argument;
-    int fd = link->timer.fd;
-    mw_loop_unwatch(link->line.loop, &link->timer);
-    close(fd);
+    mw_timer_close(link->line.loop, &link->timer);
 }
 
 void ascend_link_destroy(void *argument)

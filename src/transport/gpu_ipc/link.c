@@ -3,12 +3,11 @@
 #include "transport/gpu_ipc/link.h"
 
 #include "base/error.h"
+#include "base/timer.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
-#include <sys/timerfd.h>
 #include <unistd.h>
 
 /* A runtime has no descriptor to sleep on, so unattended copies are polled, ever less often. */
@@ -141,8 +140,7 @@ static bool take_turn(ipc_link *link)
 static void set_timer(ipc_link *link)
 {
     int64_t nap = (mw_now() - link->last_moved) / 4;
-    struct itimerspec due = {.it_value.tv_nsec = MW_MIN(MW_MAX(nap, SHORTEST_NAP), LONGEST_NAP)};
-    timerfd_settime(link->timer.fd, 0, &due, NULL);
+    mw_timer_set(&link->timer, MW_MIN(MW_MAX(nap, SHORTEST_NAP), LONGEST_NAP));
     link->timer_is_set = true;
 }
 
@@ -176,9 +174,8 @@ static void on_timer(mw_watch *watch, uint32_t events)
 {
     (void)events;
     ipc_link *link = mw_container_of(watch, ipc_link, timer);
-    uint64_t expiries = 0;
     pthread_mutex_lock(&link->lock);
-    if (read(link->timer.fd, &expiries, sizeof expiries) > 0)
+    if (mw_timer_expired(watch))
         link->timer_is_set = false;
     ipc_link_work_and_leave(link);
 }
@@ -272,16 +269,11 @@ mw_status ipc_link_create(void *transport, mw_route *route, void **created)
                        .queues = {{.taken_at = MW_NEVER}, {.taken_at = MW_NEVER}}};
     mw_list_init(&link->opening);
     mw_list_init(&link->leaving);
-    int timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-    status = timer < 0 ? mw_fail(MW_ERR_SYSTEM, "cannot make a timer: %s", mw_errno_text(errno))
-                       : mw_loop_watch(ipc->loop, &link->timer, timer, EPOLLIN);
-    if (status == MW_OK) {
+    status = mw_timer_open(ipc->loop, &link->timer);
+    if (status == MW_OK)
         *created = link;
-        return MW_OK;
-    }
-    if (timer >= 0)
-        close(timer);
-    free(link);
+    else
+        free(link);
     return status;
 }
 
@@ -297,10 +289,8 @@ void ipc_link_free(ipc_link *link)
 static void leave_loop(void *handle)
 {
     ipc_link *link = handle;
-    int timer = link->timer.fd;
     pthread_mutex_lock(&link->lock);
-    mw_loop_unwatch(link->ipc->loop, &link->timer);
-    close(timer);
+    mw_timer_close(link->ipc->loop, &link->timer);
     link->timer_is_set = true;
     pthread_mutex_unlock(&link->lock);
 }
