@@ -1,15 +1,13 @@
 #include "transport/gpu_ipc/mappings.h"
 
 #include "base/buckets.h"
+#include "base/checksum.h"
 #include "base/clock.h"
 #include "base/error.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 #define LONGEST_CALL (250 * MW_MILLISECOND)
 
@@ -67,7 +65,7 @@ ipc_mapping *ipc_mapping_open(const mw_device_ops *device, int index, const mw_i
     enter();
     if (!mappings.chains[0].next)
         mw_buckets_init(&mappings);
-    mw_list *chain = mw_bucket(&mappings, XXH64(handle->bytes, handle->size, 0));
+    mw_list *chain = mw_bucket(&mappings, mw_checksum(handle->bytes, handle->size, 0));
     ipc_mapping *mapping = find(chain, device, handle);
     if (!mapping)
         mapping = make(chain, device, index, handle);
