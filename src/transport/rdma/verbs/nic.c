@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-const char *verbs_obstacle(void)
+static const char *verbs_obstacle(void)
 {
     int count = 0;
     struct ibv_device **devices = ibv_get_device_list(&count);
@@ -34,7 +34,7 @@ static int by_name(const void *a, const void *b)
     return strverscmp(a, b);
 }
 
-size_t verbs_list(const mw_fabric_host *host, char names[MW_MAX_NICS][MW_NIC_NAME_SIZE])
+static size_t verbs_list(const mw_fabric_host *host, char names[MW_MAX_NICS][MW_NIC_NAME_SIZE])
 {
     bool one_port = host->number_setting(host->core, "rdma_port") > 0;
     struct ibv_device **devices = ibv_get_device_list(NULL);
@@ -53,7 +53,7 @@ size_t verbs_list(const mw_fabric_host *host, char names[MW_MAX_NICS][MW_NIC_NAM
     return count;
 }
 
-void verbs_close(mw_nic *base)
+static void verbs_close(mw_nic *base)
 {
     verbs_nic *nic = verbs_nic_of(base);
     if (nic->channel)
@@ -126,7 +126,7 @@ static mw_status furnish(verbs_nic *nic)
     return MW_OK;
 }
 
-mw_status verbs_open(const mw_fabric_host *host, const char *name, mw_nic **opened)
+static mw_status verbs_open(const mw_fabric_host *host, const char *name, mw_nic **opened)
 {
     verbs_nic *nic = calloc(1, sizeof *nic);
     if (!nic) {
@@ -148,7 +148,7 @@ mw_status verbs_open(const mw_fabric_host *host, const char *name, mw_nic **open
 }
 
 /* Events about one queue need no action: its initiator learns of them by completions. */
-bool verbs_take_events(mw_nic *base)
+static bool verbs_take_events(mw_nic *base)
 {
     bool changed = false;
     struct ibv_async_event event;
@@ -162,7 +162,7 @@ bool verbs_take_events(mw_nic *base)
     return changed;
 }
 
-size_t verbs_take_wakeups(mw_nic *base, void **owners, size_t most)
+static size_t verbs_take_wakeups(mw_nic *base, void **owners, size_t most)
 {
     size_t count = 0;
     struct ibv_cq *queue = NULL;

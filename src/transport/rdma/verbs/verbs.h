@@ -40,14 +40,6 @@ static inline const char *verbs_errno(void)
     return strerror_r(errno, text, sizeof text);
 }
 
-/* nic.c */
-const char *verbs_obstacle(void);
-size_t verbs_list(const mw_fabric_host *host, char names[MW_MAX_NICS][MW_NIC_NAME_SIZE]);
-mw_status verbs_open(const mw_fabric_host *host, const char *name, mw_nic **opened);
-void verbs_close(mw_nic *base);
-bool verbs_take_events(mw_nic *base);
-size_t verbs_take_wakeups(mw_nic *base, void **owners, size_t most);
-
 /* port.c */
 void verbs_query(mw_nic *base, mw_nic_state *state);
 /* The index that an address has now, or -1. */
