@@ -89,7 +89,7 @@ static mw_status add_queue(verbs_endpoint *endpoint, const mw_endpoint_config *c
     struct ibv_qp_attr init = {
         .qp_state = IBV_QPS_INIT,
         .qp_access_flags = config->depth > 0 ? 0 : IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
-        .pkey_index = (uint16_t)verbs_setting(nic, "rdma_pkey_index"),
+        .pkey_index = (uint16_t)fabric_setting(&nic->base, "rdma_pkey_index"),
         .port_num = nic->port};
     errno = ibv_modify_qp(queue, &init,
                           IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_PORT);
@@ -102,11 +102,12 @@ static mw_status furnish(verbs_endpoint *endpoint, const mw_endpoint_config *con
     struct ibv_port_attr port;
     int gid_index = verbs_gid_index(nic, &config->address);
     if (gid_index < 0 || ibv_query_port(nic->context, nic->port, &port) != 0)
-        return verbs_fail(nic, MW_ERR_UNREACHABLE, "%s has lost its address", nic->base.name);
+        return fabric_fail(nic, MW_ERR_UNREACHABLE, "%s has lost its address", nic->base.name);
     endpoint->gid_index = (uint8_t)gid_index;
     memcpy(endpoint->card.gid, config->address.bytes, sizeof endpoint->card.gid);
     endpoint->card.lid = port.lid;
-    endpoint->card.mtu = (uint32_t)MW_MIN(128 << port.active_mtu, verbs_setting(nic, "rdma_mtu"));
+    endpoint->card.mtu =
+        (uint32_t)MW_MIN(128 << port.active_mtu, fabric_setting(&nic->base, "rdma_mtu"));
     endpoint->card.reads = (uint32_t)MW_MIN(nic->limits.max_qp_rd_atom, RDMA_MOST_READS);
 
     int vector = (int)(nic->base.host->random() % (unsigned)nic->context->num_comp_vectors);
@@ -123,7 +124,7 @@ mw_status verbs_create(mw_nic *base, const mw_endpoint_config *config, void **cr
 {
     verbs_endpoint *endpoint = calloc(1, sizeof *endpoint);
     if (!endpoint)
-        return verbs_fail(verbs_nic_of(base), MW_ERR_NO_MEMORY, "out of memory");
+        return fabric_fail(verbs_nic_of(base), MW_ERR_NO_MEMORY, "out of memory");
     endpoint->nic = verbs_nic_of(base);
     endpoint->inline_bytes = config->depth > 0 ? INLINE_BYTES : 0;
     mw_status status = furnish(endpoint, config);
@@ -156,13 +157,14 @@ static mw_status join_queue(verbs_endpoint *endpoint, const rdma_card *theirs, u
         .min_rnr_timer = NOT_READY_TIMER,
         .ah_attr = {.grh = {.sgid_index = endpoint->gid_index,
                             .hop_limit = HOP_LIMIT,
-                            .traffic_class = (uint8_t)verbs_setting(nic, "rdma_traffic_class")},
+                            .traffic_class =
+                                (uint8_t)fabric_setting(&nic->base, "rdma_traffic_class")},
                     .dlid = (uint16_t)theirs->lid,
-                    .sl = (uint8_t)verbs_setting(nic, "rdma_service_level"),
+                    .sl = (uint8_t)fabric_setting(&nic->base, "rdma_service_level"),
                     .is_global = 1,
                     .port_num = nic->port},
         .sq_psn = endpoint->card.queues[index].first_psn,
-        .timeout = (uint8_t)verbs_setting(nic, "rdma_ack_timeout"),
+        .timeout = (uint8_t)fabric_setting(&nic->base, "rdma_ack_timeout"),
         .retry_cnt = RETRIES,
         .rnr_retry = RETRIES,
         .max_rd_atomic = (uint8_t)MW_MIN(MW_MIN(theirs->reads, (uint32_t)RDMA_MOST_READS),
@@ -172,8 +174,8 @@ static mw_status join_queue(verbs_endpoint *endpoint, const rdma_card *theirs, u
                           IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
                               IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
     if (errno != 0)
-        return verbs_fail(nic, MW_ERR_UNREACHABLE, "%s finds no path: %s", nic->base.name,
-                          verbs_errno());
+        return fabric_fail(nic, MW_ERR_UNREACHABLE, "%s finds no path: %s", nic->base.name,
+                           verbs_errno());
     path.qp_state = IBV_QPS_RTS;
     errno = ibv_modify_qp(endpoint->queues[index], &path,
                           IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
@@ -186,7 +188,7 @@ mw_status verbs_join(void *handle, const mw_card *card)
     verbs_endpoint *endpoint = handle;
     rdma_card theirs;
     if (!rdma_card_decode(card, &theirs) || theirs.queue_count != endpoint->card.queue_count)
-        return verbs_fail(endpoint->nic, MW_ERR_PROTOCOL, "its card is malformed");
+        return fabric_fail(endpoint->nic, MW_ERR_PROTOCOL, "its card is malformed");
     mw_status status = MW_OK;
     for (uint32_t i = 0; i < theirs.queue_count && status == MW_OK; i++)
         status = join_queue(endpoint, &theirs, i);

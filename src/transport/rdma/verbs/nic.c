@@ -3,7 +3,6 @@
 
 #include <moonwire/store.h>
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -29,11 +28,6 @@ static unsigned port_count(struct ibv_device *device)
     return limits.phys_port_cnt;
 }
 
-static int by_name(const void *a, const void *b)
-{
-    return strverscmp(a, b);
-}
-
 static size_t verbs_list(const mw_fabric_host *host, char names[MW_MAX_NICS][MW_NIC_NAME_SIZE])
 {
     bool one_port = host->number_setting(host->core, "rdma_port") > 0;
@@ -49,7 +43,7 @@ static size_t verbs_list(const mw_fabric_host *host, char names[MW_MAX_NICS][MW_
     }
     if (devices)
         ibv_free_device_list(devices);
-    qsort(names, count, MW_NIC_NAME_SIZE, by_name);
+    fabric_sort_names(names, count);
     return count;
 }
 
@@ -70,7 +64,7 @@ static mw_status open_device(verbs_nic *nic)
     size_t length = strcspn(nic->base.name, ":");
     struct ibv_device **devices = ibv_get_device_list(NULL);
     mw_status status =
-        verbs_fail(nic, MW_ERR_NOT_FOUND, "there is no such device; `moonwire info` lists them");
+        fabric_fail(nic, MW_ERR_NOT_FOUND, "there is no such device; `moonwire info` lists them");
     for (size_t i = 0; devices && devices[i] && !nic->context; i++) {
         const char *name = ibv_get_device_name(devices[i]);
         if (strlen(name) != length || strncmp(name, nic->base.name, length) != 0)
@@ -88,12 +82,13 @@ static mw_status open_device(verbs_nic *nic)
 static mw_status learn_limits(verbs_nic *nic)
 {
     const char *colon = strchr(nic->base.name, ':');
-    long number = colon ? strtol(colon + 1, NULL, 10) : MW_MAX(verbs_setting(nic, "rdma_port"), 1);
+    long number =
+        colon ? strtol(colon + 1, NULL, 10) : MW_MAX(fabric_setting(&nic->base, "rdma_port"), 1);
     struct ibv_port_attr port;
     if ((errno = ibv_query_device(nic->context, &nic->limits)) != 0)
         return verbs_fail_in(nic, "ibv_query_device");
     if (number < 1 || number > nic->limits.phys_port_cnt)
-        return verbs_fail(nic, MW_ERR_NOT_FOUND, "it has no port %ld", number);
+        return fabric_fail(nic, MW_ERR_NOT_FOUND, "it has no port %ld", number);
     nic->port = (uint8_t)number;
     if ((errno = ibv_query_port(nic->context, nic->port, &port)) != 0)
         return verbs_fail_in(nic, "ibv_query_port");
@@ -103,14 +98,8 @@ static mw_status learn_limits(verbs_nic *nic)
     nic->base.max_depth =
         (uint32_t)MW_MIN(nic->limits.max_qp_wr, nic->limits.max_cqe / MW_MAX_QUEUES) - 1;
     nic->base.ordered = true;
-    nic->base.needs_flush = verbs_setting(nic, "rdma_flush");
+    nic->base.needs_flush = fabric_setting(&nic->base, "rdma_flush");
     return MW_OK;
-}
-
-static int without_blocking(int fd)
-{
-    fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
-    return fd;
 }
 
 static mw_status furnish(verbs_nic *nic)
@@ -121,8 +110,8 @@ static mw_status furnish(verbs_nic *nic)
     nic->channel = ibv_create_comp_channel(nic->context);
     if (!nic->channel)
         return verbs_fail_in(nic, "ibv_create_comp_channel");
-    nic->base.event_fd = without_blocking(nic->context->async_fd);
-    nic->base.wakeup_fd = without_blocking(nic->channel->fd);
+    nic->base.event_fd = fabric_without_blocking(nic->context->async_fd);
+    nic->base.wakeup_fd = fabric_without_blocking(nic->channel->fd);
     return MW_OK;
 }
 

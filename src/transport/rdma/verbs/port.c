@@ -58,7 +58,7 @@ static uint32_t choose_gids(const verbs_nic *nic, verbs_gid chosen[MW_MAX_NIC_AD
         if (table[i].port_num == nic->port && table[i].gid.global.interface_id != 0)
             gids[count++] = gid_from(&table[i]);
     }
-    uint32_t kept = verbs_choose_gids(gids, count, verbs_setting(nic, "rdma_gid_index"));
+    uint32_t kept = verbs_choose_gids(gids, count, fabric_setting(&nic->base, "rdma_gid_index"));
     for (uint32_t i = 0; i < kept; i++)
         chosen[i] = gids[i];
     free(gids);

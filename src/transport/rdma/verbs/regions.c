@@ -11,7 +11,7 @@ static unsigned access_for(const verbs_nic *nic, const mw_memory *memory)
         access |= IBV_ACCESS_REMOTE_READ;
     if (memory->access == MW_READ_WRITE)
         access |= IBV_ACCESS_REMOTE_WRITE;
-    if (verbs_setting(nic, "rdma_relaxed_ordering"))
+    if (fabric_setting(&nic->base, "rdma_relaxed_ordering"))
         access |= IBV_ACCESS_RELAXED_ORDERING;
     return access;
 }
@@ -39,22 +39,22 @@ static mw_status explain_refusal(const verbs_nic *nic, const mw_memory *memory)
     struct rlimit locked = {RLIM_INFINITY, RLIM_INFINITY};
     getrlimit(RLIMIT_MEMLOCK, &locked);
     if (!memory->cpu_accessible)
-        return verbs_fail(nic, MW_ERR_UNSUPPORTED,
-                          "%s; device memory needs dma-buf support or the vendor's peer-memory "
-                          "module, and room in the device's BAR",
-                          text);
+        return fabric_fail(nic, MW_ERR_UNSUPPORTED,
+                           "%s; device memory needs dma-buf support or the vendor's peer-memory "
+                           "module, and room in the device's BAR",
+                           text);
     if ((error == ENOMEM || error == EPERM) && locked.rlim_cur != RLIM_INFINITY)
-        return verbs_fail(
+        return fabric_fail(
             nic, MW_ERR_LIMIT,
             "%s; the locked-memory limit is %llu KiB, and each NIC counts anew: raise "
             "it with `ulimit -l unlimited`, or give the container CAP_IPC_LOCK",
             text, (unsigned long long)locked.rlim_cur / MW_KIB);
     if (error == ENOMEM)
-        return verbs_fail(nic, MW_ERR_LIMIT,
-                          "%s; the NIC may be out of translation entries: use huge pages, or "
-                          "register less",
-                          text);
-    return verbs_fail(
+        return fabric_fail(nic, MW_ERR_LIMIT,
+                           "%s; the NIC may be out of translation entries: use huge pages, or "
+                           "register less",
+                           text);
+    return fabric_fail(
         nic, MW_ERR_SYSTEM,
         "%s; its pages cannot be pinned, as happens with a mapped file, or a device's "
         "memory whose runtime Moonwire lacks",
@@ -85,7 +85,7 @@ bool verbs_remove_region(void *handle)
 mw_status verbs_import_key(mw_nic *base, const uint8_t *card, size_t size, uint64_t *key)
 {
     if (size < RDMA_KEY_BYTES)
-        return verbs_fail(verbs_nic_of(base), MW_ERR_PROTOCOL, "its key is malformed");
+        return fabric_fail(verbs_nic_of(base), MW_ERR_PROTOCOL, "its key is malformed");
     *key = UINT64_C(1) << 32 | mw_load32(card);
     return MW_OK;
 }

@@ -3,6 +3,7 @@
 #define MW_VERBS_VERBS_H
 
 #include "base/common.h"
+#include "transport/rails/module.h"
 #include "transport/rdma/verbs/gids.h"
 
 #include <errno.h>
@@ -22,17 +23,9 @@ static inline verbs_nic *verbs_nic_of(mw_nic *nic)
     return (verbs_nic *)nic;
 }
 
-static inline int64_t verbs_setting(const verbs_nic *nic, const char *name)
-{
-    return nic->base.host->number_setting(nic->base.host->core, name);
-}
-
-/* `return verbs_fail(nic, MW_ERR_..., "why");` */
-#define verbs_fail(nic, status, ...) ((nic)->base.host->explain(__VA_ARGS__), (status))
-
 /* For a call that has set errno. */
 #define verbs_fail_in(nic, call)                                                                   \
-    verbs_fail(nic, MW_ERR_SYSTEM, "%s failed: %s", call, verbs_errno())
+    fabric_fail(nic, MW_ERR_SYSTEM, "%s failed: %s", call, verbs_errno())
 
 static inline const char *verbs_errno(void)
 {

@@ -136,9 +136,10 @@ mw_status ub_import_jetty(const ub_nic *nic, const mw_card *card, size_t *offset
 {
     fields theirs;
     if (!get(card->bytes + *offset, card->size - *offset, &theirs))
-        return ub_fail(nic, MW_ERR_PROTOCOL, "its card is malformed");
+        return fabric_fail(nic, MW_ERR_PROTOCOL, "its card is malformed");
     if (theirs.address != nic->transport)
-        return ub_fail(nic, MW_ERR_UNSUPPORTED, "give both ends the same MOONWIRE_UB_TRANSPORT");
+        return fabric_fail(nic, MW_ERR_UNSUPPORTED,
+                           "give both ends the same MOONWIRE_UB_TRANSPORT");
     *offset += HEAD_BYTES + theirs.tail_bytes;
     struct {
         urma_rjetty_t jetty;

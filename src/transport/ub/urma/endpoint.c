@@ -92,7 +92,7 @@ static mw_status add_queue(ub_endpoint *endpoint, uint32_t depth, mw_card *card)
                                .shared = {nic->receive_queue, nic->receive_completions}};
     urma_jetty_t *jetty = urma_create_jetty(nic->context, &config);
     if (!jetty)
-        return ub_fail(nic, MW_ERR_SYSTEM, "urma_create_jetty failed");
+        return fabric_fail(nic, MW_ERR_SYSTEM, "urma_create_jetty failed");
     endpoint->queues[endpoint->queue_count++].jetty = jetty;
     return ub_check(nic, ub_put_jetty(card, nic, jetty), "describing a jetty");
 }
@@ -102,7 +102,7 @@ mw_status ub_create(mw_nic *base, const mw_endpoint_config *config, void **creat
     ub_nic *nic = ub_nic_of(base);
     ub_endpoint *endpoint = calloc(1, sizeof *endpoint);
     if (!endpoint)
-        return ub_fail(nic, MW_ERR_NO_MEMORY, "out of memory");
+        return fabric_fail(nic, MW_ERR_NO_MEMORY, "out of memory");
     *endpoint = (ub_endpoint){nic, config->owner};
     uint32_t depth = MW_MAX(config->depth, 1);
     urma_jfc_cfg_t completions = {.depth = config->queues * (depth + 1),
@@ -131,7 +131,7 @@ mw_status ub_join(void *handle, const mw_card *theirs)
             return status;
         urma_status_t bound = urma_bind_jetty(queue->jetty, queue->peer);
         if (bound != URMA_SUCCESS)
-            return ub_fail(endpoint->nic, MW_ERR_UNREACHABLE, "urma_bind_jetty gave %d", bound);
+            return fabric_fail(endpoint->nic, MW_ERR_UNREACHABLE, "urma_bind_jetty gave %d", bound);
         queue->bound = true;
     }
     return MW_OK;

@@ -30,11 +30,6 @@ void ub_library_release(void)
     pthread_mutex_unlock(&lock);
 }
 
-static int by_name(const void *a, const void *b)
-{
-    return strverscmp(a, b);
-}
-
 size_t ub_list(const mw_fabric_host *host, char names[MW_MAX_NICS][MW_NIC_NAME_SIZE])
 {
     (void)host;
@@ -48,7 +43,7 @@ size_t ub_list(const mw_fabric_host *host, char names[MW_MAX_NICS][MW_NIC_NAME_S
     if (devices)
         urma_free_device_list(devices);
     ub_library_release();
-    qsort(names, count, MW_NIC_NAME_SIZE, by_name);
+    fabric_sort_names(names, count);
     return count;
 }
 

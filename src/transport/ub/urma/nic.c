@@ -3,16 +3,10 @@
 
 #include <moonwire/store.h>
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 enum { UB_ADDRESS_KIND = 1, QUERY_ATTEMPTS = 2 };
-
-static int64_t setting(const ub_nic *nic, const char *name)
-{
-    return nic->base.host->number_setting(nic->base.host->core, name);
-}
 
 static void ub_close(mw_nic *base)
 {
@@ -37,7 +31,7 @@ static mw_status find_device(ub_nic *nic)
 {
     const char *obstacle = ub_library_acquire();
     if (obstacle)
-        return ub_fail(nic, MW_ERR_UNSUPPORTED, "%s", obstacle);
+        return fabric_fail(nic, MW_ERR_UNSUPPORTED, "%s", obstacle);
     nic->holds_library = true;
     int count = 0;
     urma_device_t **devices = urma_get_device_list(&count);
@@ -50,8 +44,8 @@ static mw_status find_device(ub_nic *nic)
     snprintf(nic->base.sysfs_path, sizeof nic->base.sysfs_path, "class/ubcore/%s/device",
              nic->base.name);
     return nic->device ? MW_OK
-                       : ub_fail(nic, MW_ERR_NOT_FOUND,
-                                 "there is no such device; `moonwire info` lists them");
+                       : fabric_fail(nic, MW_ERR_NOT_FOUND,
+                                     "there is no such device; `moonwire info` lists them");
 }
 
 /* The one with that index, which is not its place in the list; or, for -1, the first. */
@@ -93,15 +87,16 @@ static mw_status learn_limits(ub_nic *nic)
 {
     const char *transport = nic->base.host->text_setting(nic->base.host->core, "ub_transport");
     if (strcmp(transport, "rtp") != 0 && strcmp(transport, "ctp") != 0)
-        return ub_fail(nic, MW_ERR_INVALID, "ub_transport=%.16s: expected rtp or ctp", transport);
+        return fabric_fail(nic, MW_ERR_INVALID, "ub_transport=%.16s: expected rtp or ctp",
+                           transport);
     nic->transport = strcmp(transport, "ctp") == 0 ? URMA_CTP : URMA_RTP;
     urma_device_attr_t attributes = {0};
     if (urma_query_device(nic->device, &attributes) != URMA_SUCCESS)
-        return ub_fail(nic, MW_ERR_SYSTEM, "urma_query_device failed");
-    if (!find_eid(nic, setting(nic, "ub_eid_index"), &nic->eid))
-        return ub_fail(nic, MW_ERR_NOT_FOUND, "it has no EID, or not the one asked for");
+        return fabric_fail(nic, MW_ERR_SYSTEM, "urma_query_device failed");
+    if (!find_eid(nic, fabric_setting(&nic->base, "ub_eid_index"), &nic->eid))
+        return fabric_fail(nic, MW_ERR_NOT_FOUND, "it has no EID, or not the one asked for");
     const urma_device_cap_t *limits = &attributes.dev_cap;
-    int64_t priority = setting(nic, "ub_priority");
+    int64_t priority = fabric_setting(&nic->base, "ub_priority");
     nic->priority = priority >= 0 ? (uint8_t)priority : priority_for(nic->transport, limits);
     nic->base.max_read = least_given(limits->max_msg_size, limits->max_read_size);
     nic->base.max_write = least_given(limits->max_msg_size, limits->max_write_size);
@@ -112,25 +107,19 @@ static mw_status learn_limits(ub_nic *nic)
     return MW_OK;
 }
 
-static int without_blocking(int fd)
-{
-    fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
-    return fd;
-}
-
 static mw_status furnish(ub_nic *nic)
 {
     nic->context = urma_create_context(nic->device, nic->eid.eid_index);
     if (!nic->context)
-        return ub_fail(nic, MW_ERR_SYSTEM, "urma_create_context failed");
+        return fabric_fail(nic, MW_ERR_SYSTEM, "urma_create_context failed");
     nic->wakeups = urma_create_jfce(nic->context);
     if (!nic->wakeups)
-        return ub_fail(nic, MW_ERR_SYSTEM, "urma_create_jfce failed");
-    nic->base.event_fd = without_blocking(nic->context->async_fd);
-    nic->base.wakeup_fd = without_blocking(nic->wakeups->fd);
+        return fabric_fail(nic, MW_ERR_SYSTEM, "urma_create_jfce failed");
+    nic->base.event_fd = fabric_without_blocking(nic->context->async_fd);
+    nic->base.wakeup_fd = fabric_without_blocking(nic->wakeups->fd);
     nic->receive_completions = urma_create_jfc(nic->context, &(urma_jfc_cfg_t){.depth = 2});
     if (!nic->receive_completions)
-        return ub_fail(nic, MW_ERR_SYSTEM, "urma_create_jfc failed");
+        return fabric_fail(nic, MW_ERR_SYSTEM, "urma_create_jfc failed");
     nic->token.token = (uint32_t)nic->base.host->random();
     urma_jfr_cfg_t queue = {.depth = 1,
                             .flag.bs.token_policy = URMA_TOKEN_PLAIN_TEXT,

@@ -8,7 +8,7 @@ mw_status ub_add_region(mw_nic *base, const mw_memory *memory, uint64_t start, u
 {
     ub_nic *nic = ub_nic_of(base);
     if (!memory->cpu_accessible)
-        return ub_fail(nic, MW_ERR_UNSUPPORTED, "URMA registers only the processor's memory");
+        return fabric_fail(nic, MW_ERR_UNSUPPORTED, "URMA registers only the processor's memory");
     /* Whether hardware takes part of a page is not documented. Peers learn the exact range. */
     uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
     uint64_t first = start - start % page;
@@ -24,13 +24,14 @@ mw_status ub_add_region(mw_nic *base, const mw_memory *memory, uint64_t start, u
         config.flag.bs.access = URMA_ACCESS_READ | URMA_ACCESS_WRITE;
     urma_target_seg_t *segment = urma_register_seg(nic->context, &config);
     if (!segment)
-        return ub_fail(nic, MW_ERR_SYSTEM,
-                       "urma_register_seg failed; check the locked-memory limit (`ulimit -l`), and "
-                       "liburma's lines in the system log");
+        return fabric_fail(
+            nic, MW_ERR_SYSTEM,
+            "urma_register_seg failed; check the locked-memory limit (`ulimit -l`), and "
+            "liburma's lines in the system log");
     card->size = 0;
     if (memory->access != MW_LOCAL_ONLY && !ub_put_segment(card, segment, config.token_value)) {
         ub_insist(urma_unregister_seg(segment));
-        return ub_fail(nic, MW_ERR_SYSTEM, "the segment cannot be described for peers");
+        return fabric_fail(nic, MW_ERR_SYSTEM, "the segment cannot be described for peers");
     }
     *region = (mw_nic_region){segment, (uintptr_t)segment};
     return MW_OK;

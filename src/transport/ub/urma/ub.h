@@ -3,8 +3,7 @@
 #define MW_URMA_UB_H
 
 #include "base/common.h"
-
-#include <moonwire/fabric.h>
+#include "transport/rails/module.h"
 
 #include <pthread.h>
 #include <urma_api.h>
@@ -33,9 +32,8 @@ static inline ub_nic *ub_nic_of(mw_nic *nic)
     return (ub_nic *)nic;
 }
 
-/* `return ub_fail(nic, MW_ERR_..., "why");` */
-#define ub_fail(nic, status, ...) ((nic)->base.host->explain(__VA_ARGS__), (status))
-#define ub_check(nic, made, call) ((made) ? MW_OK : ub_fail(nic, MW_ERR_SYSTEM, "%s failed", call))
+#define ub_check(nic, made, call)                                                                  \
+    ((made) ? MW_OK : fabric_fail(nic, MW_ERR_SYSTEM, "%s failed", call))
 
 /* For releasing, where giving up would leak the object and all that it stands on. */
 #define ub_insist(call)                                                                            \
