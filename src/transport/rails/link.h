@@ -178,6 +178,16 @@ static inline rails_job *rails_job_at(mw_list *node)
     return mw_container_of(node, rails_job, node);
 }
 
+static inline rails_rail *rails_rail_at(mw_list *node)
+{
+    return mw_container_of(node, rails_rail, in_link);
+}
+
+static inline bool rails_rail_works(const rails_rail *rail)
+{
+    return rail->state == RAIL_UP || rail->state == RAIL_DOUBTED;
+}
+
 /* link.c. Whatever is not a turn of the lane happens between these two. */
 void rails_link_enter(rails_link *link);
 void rails_link_leave(rails_link *link);
@@ -191,11 +201,14 @@ bool rails_link_meet(rails_link *link, rails_far_nic *nics, unsigned count);
 extern const rails_dialect rails_native;
 void rails_native_on_line(mw_watch *watch, uint32_t events);
 
-/* rail.c */
+/* plans.c */
 const rails_plan *rails_plan_for(rails_link *link, const rails_ends *ends);
 /* Whether a rail works that this memory may not use. */
 bool rails_serve_other_memory(const rails_link *link, const rails_ends *ends);
+
+/* rail.c */
 rails_rail *rails_rail_named(const rails_link *link, const rails_note *note);
+void rails_rail_start(rails_link *link, rails_rail *rail);
 void rails_rail_accepted(rails_link *link, rails_rail *rail, mw_reader card);
 void rails_rail_probed(rails_link *link, rails_rail *rail);
 void rails_rail_break(rails_link *link, rails_rail *rail, mw_fabric_outcome outcome,

@@ -1,4 +1,4 @@
-/* A rail's life: being planned, made, probed, broken and retired.
+/* A rail's life: being made, probed, broken and retired.
  *
  * A broken rail's jobs go again only after both of its ends have been destroyed. Ours first, so
  * that the NIC has let go of their buffers; then the peer's, so that no late packet lands. */
@@ -17,19 +17,9 @@ enum { MOST_BAD_KEYS = 8 };
 #define HOPED_NS_PER_BYTE 0.005 /* better than any link, so that a new rail is tried */
 #define NEGLECT (100 * MW_MILLISECOND)
 
-static rails_rail *rail_at(mw_list *node)
-{
-    return mw_container_of(node, rails_rail, in_link);
-}
-
 static bool takes_up_nic(rail_state state)
 {
     return state != RAIL_ABSENT && state != RAIL_DRAINING && state != RAIL_RETIRING;
-}
-
-static bool was_working(const rails_rail *rail)
-{
-    return rail->state == RAIL_UP || rail->state == RAIL_DOUBTED;
 }
 
 static void set_state(rails_link *link, rails_rail *rail, rail_state state)
@@ -91,7 +81,7 @@ static void probe(rails_link *link, rails_rail *rail, rail_state state)
 static void doubt_idle_rails(rails_link *link)
 {
     mw_list_for_each (node, &link->all_rails) {
-        rails_rail *rail = rail_at(node);
+        rails_rail *rail = rails_rail_at(node);
         if (rail->state == RAIL_UP && !mw_list_linked(&rail->in_busy) && link->beacon)
             probe(link, rail, RAIL_DOUBTED);
     }
@@ -159,7 +149,7 @@ static void blame(rails_link *link, rails_rail *rail, const char *cause)
 {
     snprintf(link->cause, sizeof link->cause, "from %.32s to its %.32s: %.80s",
              link->rails->nics[rail->ours].port->name, link->theirs[rail->theirs].name, cause);
-    rails_log(link->rails, was_working(rail) ? MW_LOG_WARNING : MW_LOG_INFO,
+    rails_log(link->rails, rails_rail_works(rail) ? MW_LOG_WARNING : MW_LOG_INFO,
               "lost the %s rail to peer %s %s", link->rails->name,
               link->set.host->peer_name(link->set.route), link->cause);
     rail->failed = true;
@@ -194,15 +184,15 @@ void rails_rail_retired(rails_link *link, rails_rail *rail)
 void rails_rails_shed(rails_link *link)
 {
     mw_list_for_each (node, &link->all_rails) {
-        if (rail_at(node)->state == RAIL_UP)
-            withdraw(link, rail_at(node));
+        if (rails_rail_at(node)->state == RAIL_UP)
+            withdraw(link, rails_rail_at(node));
     }
 }
 
 void rails_rails_free(rails_link *link)
 {
     mw_list_for_each (node, &link->all_rails) {
-        rails_rail *rail = rail_at(node);
+        rails_rail *rail = rails_rail_at(node);
         rail->orphaned = true;
         if (rail->state != RAIL_DRAINING)
             withdraw(link, rail);
@@ -274,7 +264,7 @@ void rails_rail_accepted(rails_link *link, rails_rail *rail, mw_reader card)
     start_fitting(link, rail, RAIL_JOINING, card);
 }
 
-static void start_rail(rails_link *link, rails_rail *rail)
+void rails_rail_start(rails_link *link, rails_rail *rail)
 {
     rails_transport *rails = link->rails;
     if (!rails_pick_addresses(&link->ours[rail->ours], &link->theirs[rail->theirs].state,
@@ -286,91 +276,6 @@ static void start_rail(rails_link *link, rails_rail *rail)
     start_fitting(link, rail, RAIL_CREATING, (mw_reader){0});
     if (rails->rail_count > rails->most_rails)
         mw_loop_post(rails->loops[0], &rails->trimming);
-}
-
-/* ---- Planning ------------------------------------------------------------------------------- */
-
-static rails_rail *rail_between(rails_link *link, unsigned ours, unsigned theirs)
-{
-    rails_rail **place = &link->matrix[ours * link->their_count + theirs];
-    if (*place)
-        return *place;
-    rails_rail *rail = *place = calloc(1, sizeof *rail);
-    if (!rail)
-        return NULL;
-    rail->link = link;
-    rail->ours = ours;
-    rail->theirs = theirs;
-    mw_list_init(&rail->in_busy);
-    mw_list_init(&rail->jobs);
-    mw_list_append(&link->all_rails, &rail->in_link);
-    return rail;
-}
-
-/* Where rails are separate networks, like is wired to like: subnets tell that best, then names. */
-static uint8_t odds_between(const rails_link *link, unsigned ours, unsigned theirs)
-{
-    const rails_rail *rail = link->matrix[ours * link->their_count + theirs];
-    rails_addresses addresses;
-    unsigned kinship =
-        rails_pick_addresses(&link->ours[ours], &link->theirs[theirs].state, 0, &addresses);
-    if (kinship == 0 || (rail && rail->failed))
-        return 0;
-    bool namesakes = strcmp(link->rails->nics[ours].port->name, link->theirs[theirs].name) == 0;
-    return (uint8_t)(4 * kinship + 2U * namesakes + (rail && rail->state != RAIL_ABSENT));
-}
-
-static void make_plan(rails_link *link, rails_plan *plan)
-{
-    rails_pairing pairing = {.bias = link->bias};
-    rails_for_each_bit (ours, plan->ends.ours.allowed) {
-        rails_for_each_bit (theirs, plan->ends.theirs.allowed)
-            pairing.odds[ours][theirs] = odds_between(link, ours, theirs);
-    }
-    rails_pair(&pairing, plan->ends.ours, plan->ends.theirs);
-    for (unsigned i = 0; i < pairing.count; i++) {
-        rails_rail *rail = rail_between(link, pairing.pairs[i].ours, pairing.pairs[i].theirs);
-        if (!rail) {
-            rails_link_give_up(link, MW_ERR_NO_MEMORY, "out of memory for a rail");
-            return;
-        }
-        if (rail->state == RAIL_ABSENT)
-            start_rail(link, rail);
-        if (rail->state == RAIL_UP)
-            plan->rails[plan->count++] = rail;
-    }
-    plan->hopeful = pairing.count > 0;
-    /* Until the right rails are up, any will do. */
-    mw_list_for_each (node, &link->all_rails) {
-        rails_rail *rail = rail_at(node);
-        if (plan->count == 0 && rail->state == RAIL_UP && pairing.odds[rail->ours][rail->theirs])
-            plan->rails[plan->count++] = rail;
-    }
-}
-
-const rails_plan *rails_plan_for(rails_link *link, const rails_ends *ends)
-{
-    for (unsigned i = 0; i < MW_MIN(link->plan_count, (unsigned)RAILS_PLANS); i++) {
-        const rails_plan *plan = &link->plans[i];
-        if (rails_same_ends(&plan->ends, ends))
-            return plan;
-    }
-    rails_plan plan = {.ends = *ends};
-    make_plan(link, &plan); /* which may void the others */
-    rails_plan *kept = &link->plans[link->plan_count++ % RAILS_PLANS];
-    *kept = plan;
-    return kept;
-}
-
-bool rails_serve_other_memory(const rails_link *link, const rails_ends *ends)
-{
-    mw_list_for_each (node, &link->all_rails) {
-        const rails_rail *rail = rail_at(node);
-        if (was_working(rail) && !((ends->ours.allowed & rails_bit(rail->ours)) &&
-                                   (ends->theirs.allowed & rails_bit(rail->theirs))))
-            return true;
-    }
-    return false;
 }
 
 /* ---- Upkeep --------------------------------------------------------------------------------- */
@@ -388,7 +293,7 @@ void rails_rails_follow_nics(rails_link *link)
 {
     link->plan_count = 0;
     mw_list_for_each (node, &link->all_rails) {
-        rails_rail *rail = rail_at(node);
+        rails_rail *rail = rails_rail_at(node);
         bool ours = has_address(&link->ours[rail->ours], &rail->addresses.ours);
         bool theirs = has_address(&link->theirs[rail->theirs].state, &rail->addresses.theirs);
         if (!takes_up_nic(rail->state))
@@ -415,12 +320,12 @@ void rails_rails_tend(rails_link *link, int64_t now)
     int64_t unanswered_since =
         mw_list_empty(&link->asking) ? MW_NEVER : rails_job_at(link->asking.next)->asked_at;
     mw_list_for_each (node, &link->all_rails) {
-        rails_rail *rail = rail_at(node);
+        rails_rail *rail = rails_rail_at(node);
         bool busy = mw_list_linked(&rail->in_busy);
         if (busy && now - rail->heard_at > link->rails->rail_timeout)
             rails_rail_break(link, rail, MW_FABRIC_BROKEN, "silent for MOONWIRE_RAIL_TIMEOUT");
         else if (rail->state == RAIL_ABSENT && rail->failed && now >= rail->retry_at)
-            start_rail(link, rail);
+            rails_rail_start(link, rail);
         else if (rail->state == RAIL_UP && !busy)
             give_benefit_of_doubt(link, rail, now);
         else if (rail->state == RAIL_RETIRING && !mw_list_empty(&rail->jobs))
