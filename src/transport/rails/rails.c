@@ -1,18 +1,16 @@
-/* Opening a fabric's NICs, and following their state. */
+/* Opening and closing a fabric's transport. */
 #include "transport/rails/rails.h"
 
 #include "base/error.h"
-#include "base/json.h"
 #include "base/modules.h"
 #include "base/random.h"
 #include "base/thread.h"
 
-#include <arpa/inet.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { MOST_AUTOMATIC_THREADS = 4, WAKEUPS_PER_TURN = 64, MOST_PLACES = 64 };
+enum { MOST_AUTOMATIC_THREADS = 4 };
 
 const char *rails_module_obstacle(rails_module *module)
 {
@@ -29,107 +27,6 @@ const char *rails_module_obstacle(rails_module *module)
     const mw_fabric_ops *fabric = module->fabric;
     return fabric ? fabric->obstacle() : module->obstacle;
 }
-
-/* ---- The NICs' state ------------------------------------------------------------------------ */
-
-void rails_copy_states(rails_transport *rails, mw_nic_state *states)
-{
-    pthread_mutex_lock(&rails->state_lock);
-    rails_set members = rails_topology_members(&rails->topology);
-    for (unsigned nic = 0; nic < rails->nic_count; nic++)
-        states[nic] = members & rails_bit(nic) ? rails->states[nic] : (mw_nic_state){0};
-    pthread_mutex_unlock(&rails->state_lock);
-}
-
-static void announce_change(rails_transport *rails)
-{
-    atomic_fetch_add(&rails->state_changes, 1);
-    rails_wake_links(rails);
-    rails_tell_visitors_of_nics(rails);
-}
-
-static void on_events(mw_watch *watch, uint32_t events)
-{
-    rails_nic *nic = mw_container_of(watch, rails_nic, events);
-    rails_transport *rails = nic->rails;
-    bool gone = events & (EPOLLERR | EPOLLHUP);
-    if (gone)
-        mw_loop_unwatch(nic->loop, watch);
-    if (!rails->fabric->take_events(nic->port) && !gone)
-        return;
-    mw_nic_state state = {0};
-    if (!gone)
-        rails->fabric->query(nic->port, &state);
-    pthread_mutex_lock(&rails->state_lock);
-    bool was_up = rails->states[nic - rails->nics].address_count > 0;
-    rails->states[nic - rails->nics] = state;
-    pthread_mutex_unlock(&rails->state_lock);
-    if (was_up != (state.address_count > 0))
-        rails_log(rails, was_up ? MW_LOG_WARNING : MW_LOG_INFO, "NIC %s is %s", nic->port->name,
-                  was_up ? "down" : "up");
-    announce_change(rails);
-}
-
-static void on_wakeups(mw_watch *watch, uint32_t events)
-{
-    rails_nic *nic = mw_container_of(watch, rails_nic, wakeups);
-    if (events & (EPOLLERR | EPOLLHUP))
-        mw_loop_unwatch(nic->loop, watch);
-    void *links[WAKEUPS_PER_TURN];
-    size_t count = nic->rails->fabric->take_wakeups(nic->port, links, WAKEUPS_PER_TURN);
-    for (size_t i = 0; i < count; i++)
-        rails_link_wake(links[i]);
-}
-
-mw_status rails_set_matrix(void *transport, const char *json)
-{
-    rails_transport *rails = transport;
-    pthread_mutex_lock(&rails->state_lock);
-    mw_status status = rails_topology_parse(&rails->topology, json, strlen(json));
-    pthread_mutex_unlock(&rails->state_lock);
-    if (status == MW_OK)
-        announce_change(rails);
-    return status;
-}
-
-json_t *rails_matrix(rails_transport *rails)
-{
-    mw_place places[MOST_PLACES];
-    size_t count = rails->host->list_places(places, MOST_PLACES);
-    pthread_mutex_lock(&rails->state_lock);
-    json_t *matrix = rails_topology_describe(&rails->topology, places, count);
-    pthread_mutex_unlock(&rails->state_lock);
-    return matrix;
-}
-
-static json_t *describe_nic(const rails_nic *nic, const mw_nic_state *state, int numa_node)
-{
-    char address[INET6_ADDRSTRLEN] = "";
-    if (state->address_count > 0)
-        inet_ntop(AF_INET6, state->addresses[0].bytes, address, sizeof address);
-    uint64_t settled = nic->bytes_settled; /* first, so that it cannot overtake */
-    return json_pack("{s:s, s:b, s:s, s:i, s:I, s:I, s:I, s:I}", "name", nic->port->name, "up",
-                     state->address_count > 0, "address", address, "numa_node", numa_node,
-                     "link_bytes_per_s", (json_int_t)state->rate, "measured_bytes_per_s",
-                     (json_int_t)nic->rate, "bytes_moved", (json_int_t)nic->bytes_moved,
-                     "bytes_in_flight", (json_int_t)(nic->bytes_posted - settled));
-}
-
-char *rails_describe(void *transport)
-{
-    rails_transport *rails = transport;
-    mw_nic_state states[MW_MAX_NICS] = {0};
-    rails_copy_states(rails, states);
-    json_t *nics = json_array();
-    for (unsigned i = 0; i < rails->nic_count; i++)
-        json_array_append_new(
-            nics, describe_nic(&rails->nics[i], &states[i], rails->topology.sites[i].numa_node));
-    return mw_json_text(json_pack("{s:o, s:o, s:I}", "nics", nics, "matrix", rails_matrix(rails),
-                                  "rails", (json_int_t)rails->rail_count),
-                        JSON_COMPACT);
-}
-
-/* ---- Opening and closing -------------------------------------------------------------------- */
 
 static void release_page(rails_transport *rails, rails_window *window)
 {
@@ -170,8 +67,6 @@ static mw_status open_nic(rails_transport *rails, const char *name)
     if (status != MW_OK)
         return mw_fail(status, "NIC %s: %s", name, mw_last_error());
     nic->rails = rails;
-    nic->events.ready = on_events;
-    nic->wakeups.ready = on_wakeups;
     rails->fabric->query(nic->port, &rails->states[rails->nic_count++]);
     rails_topology_add(&rails->topology, name, nic->port->sysfs_path);
     return MW_OK;
@@ -242,13 +137,8 @@ static mw_status start_threads(rails_transport *rails)
         status = mw_loop_create("mw-rails", 0, &rails->loops[rails->thread_count]);
         rails->thread_count += status == MW_OK;
     }
-    for (unsigned i = 0; i < rails->nic_count && status == MW_OK; i++) {
-        rails_nic *nic = &rails->nics[i];
-        nic->loop = rails->loops[i % count];
-        status = mw_loop_watch(nic->loop, &nic->events, nic->port->event_fd, EPOLLIN);
-        if (status == MW_OK)
-            status = mw_loop_watch(nic->loop, &nic->wakeups, nic->port->wakeup_fd, EPOLLIN);
-    }
+    for (unsigned i = 0; i < rails->nic_count && status == MW_OK; i++)
+        status = rails_nic_follow(&rails->nics[i], rails->loops[i % count]);
     return status;
 }
 

@@ -92,6 +92,9 @@ static inline mw_loop *rails_next_loop(rails_transport *rails)
 mw_status rails_open(const char *name, const mw_fabric_ops *fabric, const mw_transport_host *host,
                      mw_core *core, void **transport);
 void rails_close(void *transport);
+
+/* nics.c */
+mw_status rails_nic_follow(rails_nic *nic, mw_loop *loop);
 void rails_copy_states(rails_transport *rails, mw_nic_state *states);
 mw_status rails_set_matrix(void *transport, const char *json);
 json_t *rails_matrix(rails_transport *rails);
