@@ -54,12 +54,19 @@ void rails_close(void *transport)
     free(rails);
 }
 
+int rails_nic_named(const rails_transport *rails, const char *name)
+{
+    for (unsigned nic = 0; nic < rails->nic_count; nic++) {
+        if (strcmp(rails->nics[nic].port->name, name) == 0)
+            return (int)nic;
+    }
+    return -1;
+}
+
 static mw_status open_nic(rails_transport *rails, const char *name)
 {
-    for (unsigned i = 0; i < rails->nic_count; i++) {
-        if (strcmp(rails->nics[i].port->name, name) == 0)
-            return MW_OK;
-    }
+    if (rails_nic_named(rails, name) >= 0)
+        return MW_OK;
     if (rails->nic_count == MW_MAX_NICS)
         return mw_fail(MW_ERR_LIMIT, "an engine has at most %d NICs", MW_MAX_NICS);
     rails_nic *nic = &rails->nics[rails->nic_count];

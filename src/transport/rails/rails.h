@@ -92,6 +92,8 @@ static inline mw_loop *rails_next_loop(rails_transport *rails)
 mw_status rails_open(const char *name, const mw_fabric_ops *fabric, const mw_transport_host *host,
                      mw_core *core, void **transport);
 void rails_close(void *transport);
+/* The NIC's number, or -1. */
+int rails_nic_named(const rails_transport *rails, const char *name);
 
 /* nics.c */
 mw_status rails_nic_follow(rails_nic *nic, mw_loop *loop);

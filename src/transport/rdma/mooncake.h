@@ -19,8 +19,6 @@ bool rdma_handshake_decode(const char *json, size_t bytes, rdma_handshake *hands
 char *rdma_handshake_encode(const rdma_handshake *handshake);
 
 json_t *rdma_gid_to_json(const uint8_t gid[16]);
-/* Of one of Mooncake's NICs. False if the text is no GID. */
-bool rdma_address_from(const json_t *gid, uint32_t lid, mw_nic_address *address);
 
 /* The name by which a descriptor's node knows itself in handshakes. */
 const char *rdma_node_name(const json_t *descriptor);
@@ -35,8 +33,10 @@ typedef uint8_t rdma_key_cards[MW_MAX_NICS][4 + RDMA_KEY_BYTES];
 bool rdma_buffer_decode(const json_t *buffer, const rails_topology *topology, uint64_t serial,
                         rails_grant *grant, rdma_key_cards cards);
 
-/* mooncake_target.c */
+/* mooncake_descriptor.c */
 char *rdma_mooncake_descriptor(void *transport);
+
+/* mooncake_target.c */
 char *rdma_mooncake_answer(void *transport, const char *json, size_t bytes);
 void rdma_mooncake_close(rails_transport *rails);
 

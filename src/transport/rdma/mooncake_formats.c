@@ -15,7 +15,8 @@ json_t *rdma_gid_to_json(const uint8_t gid[16])
     return json_stringn(text, GID_TEXT_BYTES);
 }
 
-bool rdma_address_from(const json_t *gid, uint32_t lid, mw_nic_address *address)
+/* Of one of Mooncake's NICs. False if the text is no GID. */
+static bool address_from(const json_t *gid, uint32_t lid, mw_nic_address *address)
 {
     if (json_string_length(gid) != GID_TEXT_BYTES)
         return false;
@@ -57,7 +58,7 @@ bool rdma_handshake_decode(const char *json, size_t bytes, rdma_handshake *hands
     copy_member(handshake->receiver, sizeof handshake->receiver, root, "peer_nic_path");
     copy_member(handshake->refusal, sizeof handshake->refusal, root, "reply_msg");
     mw_nic_address address;
-    handshake->has_address = rdma_address_from(json_object_get(root, "local_gid"), 0, &address);
+    handshake->has_address = address_from(json_object_get(root, "local_gid"), 0, &address);
     if (handshake->has_address)
         memcpy(card->gid, address.bytes, sizeof card->gid);
     bool fits = json_is_object(root) && json_array_size(queues) <= MW_MAX_QUEUES &&
@@ -113,7 +114,7 @@ rails_far_nic *rdma_nics_decode(const json_t *descriptor, rails_topology *topolo
         topology->sites[i].numa_node = -1;
         state->address_count =
             read_number(json_object_get(device, "lid"), UINT16_MAX, &state->local_id) &&
-            rdma_address_from(json_object_get(device, "gid"), state->local_id, state->addresses);
+            address_from(json_object_get(device, "gid"), state->local_id, state->addresses);
     }
     rails_topology_adopt(topology, json_incref(json_object_get(descriptor, "priority_matrix")));
     rails_for_each_bit (i, rails_first(topology->count) & ~rails_topology_members(topology))
