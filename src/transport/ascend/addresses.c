@@ -1,23 +1,17 @@
 #include "transport/ascend/addresses.h"
 
-#include "base/clock.h"
 #include "base/error.h"
+#include "transport/ascend/hccn_tool.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
-#include <signal.h>
-#include <spawn.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#define INSTALLED_TOOL "/usr/local/Ascend/driver/tools/hccn_tool"
-
-enum { MAX_FILE_BYTES = 1 << 20, MAX_TOOL_BYTES = 4096, TOOL_TIMEOUT_MS = 3000 };
+enum { MAX_FILE_BYTES = 1 << 20 };
 
 typedef struct span {
     const char *start, *end;
@@ -155,27 +149,6 @@ mw_status ascend_address_in(const char *text, size_t bytes, const char *file, un
     return MW_OK;
 }
 
-/* Reads until the end or until the buffer is full. Returns 0 or an errno. */
-static int read_bounded(int fd, char *buffer, size_t room, size_t *bytes)
-{
-    int64_t deadline = mw_deadline_after(TOOL_TIMEOUT_MS);
-    for (*bytes = 0; *bytes < room;) {
-        int64_t left_ms = (deadline - mw_now()) / MW_MILLISECOND;
-        if (left_ms <= 0)
-            return ETIMEDOUT;
-        if (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, (int)left_ms) <= 0)
-            continue;
-        ssize_t got = read(fd, buffer + *bytes, room - *bytes);
-        if (got == 0)
-            break;
-        if (got > 0)
-            *bytes += (size_t)got;
-        else if (errno != EINTR && errno != EAGAIN)
-            return errno;
-    }
-    return 0;
-}
-
 static mw_status address_in_file(const char *path, unsigned device, ascend_ip *ip)
 {
     char *text = malloc(MAX_FILE_BYTES + 1);
@@ -183,7 +156,7 @@ static mw_status address_in_file(const char *path, unsigned device, ascend_ip *i
         return mw_fail_no_memory(path);
     size_t bytes = 0;
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    int error = fd < 0 ? errno : read_bounded(fd, text, MAX_FILE_BYTES + 1, &bytes);
+    int error = fd < 0 ? errno : ascend_read_bounded(fd, text, MAX_FILE_BYTES + 1, &bytes);
     if (fd >= 0)
         close(fd);
 
@@ -197,55 +170,6 @@ static mw_status address_in_file(const char *path, unsigned device, ascend_ip *i
         status = ascend_address_in(text, bytes, path, device, ip);
     free(text);
     return status;
-}
-
-/* In a group of its own, so that a wrapper script's children can be ended with it. */
-static int spawn_tool(char *const arguments[], int output, pid_t *child)
-{
-    posix_spawn_file_actions_t files;
-    posix_spawn_file_actions_init(&files);
-    posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&files, output, STDERR_FILENO);
-    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-
-    sigset_t none;
-    sigemptyset(&none);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
-
-    const char *tool = access(INSTALLED_TOOL, X_OK) == 0 ? INSTALLED_TOOL : arguments[0];
-    int error = posix_spawnp(child, tool, &files, &attributes, arguments, environ);
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&files);
-    return error;
-}
-
-/* A tool that is stuck in the driver outlives even SIGKILL, and must not hold us with it. */
-static void end_tool(pid_t child)
-{
-    kill(-child, SIGKILL);
-    int64_t deadline = mw_deadline_after(TOOL_TIMEOUT_MS);
-    while (waitpid(child, NULL, WNOHANG) == 0 && mw_now() < deadline)
-        poll(NULL, 0, 1);
-}
-
-/* Returns 0 or an errno. */
-static int run_tool(char *const arguments[], char output[MAX_TOOL_BYTES], size_t *bytes)
-{
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return errno;
-    pid_t child;
-    int error = spawn_tool(arguments, ends[1], &child);
-    close(ends[1]);
-    if (!error) {
-        error = read_bounded(ends[0], output, MAX_TOOL_BYTES, bytes);
-        end_tool(child);
-    }
-    close(ends[0]);
-    return error;
 }
 
 static bool address_in_output(span output, ascend_ip *ip)
@@ -268,12 +192,12 @@ static mw_status address_from_tool(unsigned device, ascend_ip *ip)
                                 {"hccn_tool", "-i", number, "-ip", "-inet6", "-g", NULL}};
     char said[120] = "";
     for (size_t i = 0; i < MW_COUNT_OF(queries); i++) {
-        char text[MAX_TOOL_BYTES] = "";
+        char text[ASCEND_TOOL_BYTES] = "";
         size_t bytes = 0;
-        int error = run_tool(queries[i], text, &bytes);
+        int error = ascend_run_tool(queries[i], text, &bytes);
         if (error == ENOENT)
             return mw_fail(MW_ERR_NOT_FOUND, "%s; and there is no hccn_tool on PATH or at %s",
-                           mw_last_error(), INSTALLED_TOOL);
+                           mw_last_error(), ASCEND_INSTALLED_TOOL);
         if (error)
             return mw_fail(MW_ERR_NOT_FOUND, "%s; and `hccn_tool -i %u -ip -g` failed: %s",
                            mw_last_error(), device,
