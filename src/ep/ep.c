@@ -1,4 +1,4 @@
-/* Creating, meeting and destroying. */
+/* Creating and destroying. */
 #include "ep/ep.h"
 
 #include "base/address.h"
@@ -131,10 +131,10 @@ mw_status mw_ep_create(const mw_ep_options *options, mw_ep *ep)
     return ep_leave(state, status);
 }
 
-/* ---- Meeting and parting -------------------------------------------------------------------- */
+/* ---- Ending --------------------------------------------------------------------------------- */
 
-/* Unlocks. Ending the engine wakes the threads that wait on it. */
-static void part(ep_state *ep, const char *why)
+/* Ending the engine wakes the threads that wait on it. */
+void ep_part_ways(ep_state *ep, const char *why)
 {
     for (ep_call *call = ep->calls; call < ep->calls + EP_LANES; call++) {
         if (call->phase != EP_ENDED)
@@ -157,111 +157,9 @@ mw_status mw_ep_destroy(mw_ep ep)
     pthread_mutex_lock(&state->lock);
     state->is_closing = true;
     pthread_cond_signal(&state->courier_wanted);
-    part(state, "its ep was destroyed");
+    ep_part_ways(state, "its ep was destroyed");
     pthread_join(state->courier, NULL);
     return ep_leave(state, MW_OK);
-}
-
-/* A rank that cannot start its engine still takes part, or the others would wait for it. */
-static mw_status make_mesh(ep_state *ep, mw_ep_gatherer gather, void *context, ep_mesh **mesh)
-{
-    size_t ranks = (size_t)ep->options.ranks;
-    mw_status status = ep_mesh_open(&ep->options, &ep->hands, mesh);
-    if (status == MW_OK)
-        return ep_mesh_meet(*mesh, ranks, gather, context);
-    char cause[512];
-    mw_copy_text(cause, sizeof cause, mw_last_error());
-    ep_mesh_meet(NULL, ranks, gather, context);
-    return mw_fail(status, "%s", cause);
-}
-
-static mw_status meet(ep_state *ep, mw_ep_gatherer gather, void *context)
-{
-    pthread_mutex_lock(&ep->lock);
-    if (ep->is_meeting) {
-        pthread_mutex_unlock(&ep->lock);
-        return mw_fail(MW_ERR_BUSY, "another thread is meeting the ranks");
-    }
-    ep->is_meeting = true;
-    part(ep, "the ranks met again");
-
-    ep_mesh *mesh = NULL;
-    mw_status status = make_mesh(ep, gather, context, &mesh);
-    pthread_mutex_lock(&ep->lock);
-    ep->is_meeting = false;
-    if (status == MW_OK && ep->is_closing)
-        status = mw_fail(MW_ERR_CANCELLED, "the ep was destroyed");
-    if (status == MW_OK)
-        ep->mesh = mesh;
-    pthread_mutex_unlock(&ep->lock);
-    if (status == MW_OK)
-        return MW_OK;
-    ep_mesh_close(mesh);
-    return mw_fail(status, "rank %d cannot meet the others: %s", ep->options.rank, mw_last_error());
-}
-
-typedef struct gathering {
-    mw_ep_gatherer gather;
-    void *context;
-} gathering;
-
-/* The program's function cannot set the message. */
-static mw_status gather_by_program(void *context, const void *own, void *all, size_t bytes)
-{
-    const gathering *theirs = context;
-    mw_status status = theirs->gather(theirs->context, own, all, bytes);
-    if (status == MW_OK)
-        return MW_OK;
-    return mw_fail(status < 0 ? status : MW_ERR_INVALID, "the gatherer gave %s",
-                   mw_status_name(status));
-}
-
-mw_status mw_ep_meet(mw_ep ep, mw_ep_gatherer gather, void *context)
-{
-    if (!gather)
-        return mw_fail(MW_ERR_INVALID, "the gatherer is NULL");
-    ep_state *state = ep_enter(ep);
-    if (!state)
-        return MW_ERR_HANDLE;
-    return ep_leave(state, meet(state, gather_by_program, &(gathering){gather, context}));
-}
-
-typedef struct assembly {
-    mw_group group;
-    size_t ranks, slots;
-} assembly;
-
-/* The group may have more slots than there are ranks here. */
-static mw_status gather_in_group(void *context, const void *own, void *all, size_t bytes)
-{
-    const assembly *among = context;
-    void *parts = calloc(among->slots, bytes);
-    if (!parts)
-        return mw_fail_no_memory("the ranks' addresses");
-    mw_status status =
-        mw_group_run(among->group, &MW_CALL(.kind = MW_ALL_GATHER, .type = MW_UINT8, .input = own,
-                                            .output = parts, .count = bytes,
-                                            .parts = (int)among->slots, .location = "cpu"));
-    memcpy(all, parts, among->ranks * bytes);
-    free(parts);
-    return status;
-}
-
-mw_status mw_ep_meet_in_group(mw_ep ep, mw_group group)
-{
-    ep_state *state = ep_enter(ep);
-    if (!state)
-        return MW_ERR_HANDLE;
-    const mw_ep_options *options = &state->options;
-    mw_group_info info = MW_GROUP_INFO;
-    mw_status status = mw_group_query(group, &info);
-    if (status == MW_OK && (info.rank != options->rank || info.capacity < options->ranks))
-        status = mw_fail(MW_ERR_INVALID, "this is rank %d of %d, but slot %d of the group's %d",
-                         options->rank, options->ranks, info.rank, info.capacity);
-    if (status == MW_OK)
-        status = meet(state, gather_in_group,
-                      &(assembly){group, (size_t)options->ranks, (size_t)info.capacity});
-    return ep_leave(state, status);
 }
 
 mw_status mw_ep_query(mw_ep ep, mw_ep_info *info)

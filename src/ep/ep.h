@@ -31,6 +31,9 @@ mw_status ep_leave(ep_state *ep, mw_status status);
 
 /* The rest is called under the lock. */
 
+/* ep.c. Cancels the calls, unlocks, and closes the mesh. */
+void ep_part_ways(ep_state *ep, const char *why);
+
 /* receiving.c */
 void ep_start_receiving(ep_state *ep, ep_call *call);
 /* Makes room for its parcels, ends the call if it can, and sends what is then due. */

@@ -1,10 +1,9 @@
 /* How ranks find each other: they gather their cards, connect, and gather again. The second round
  * makes up for a first that a failure spoilt, and keeps each rank there until all have connected.
  */
-#include "ep/mesh.h"
-
 #include "base/checksum.h"
 #include "base/random.h"
+#include "ep/ep.h"
 
 #include <unistd.h>
 
@@ -132,7 +131,8 @@ static mw_status connect_all(ep_mesh *mesh, const card *own, const card *cards, 
     return status;
 }
 
-mw_status ep_mesh_meet(ep_mesh *mesh, size_t ranks, mw_ep_gatherer gather, void *context)
+/* With no mesh it only takes part, as an absent rank. */
+static mw_status exchange_cards(ep_mesh *mesh, size_t ranks, mw_ep_gatherer gather, void *context)
 {
     card own = mesh ? write_card(mesh) : (card){0};
     card *cards = malloc(ranks * sizeof *cards);
@@ -149,4 +149,109 @@ mw_status ep_mesh_meet(ep_mesh *mesh, size_t ranks, mw_ep_gatherer gather, void 
     free(cards);
     free(jobs);
     return status;
+}
+
+/* ---- The public calls -------------------------------------------------------------------------
+ */
+
+/* A rank that cannot start its engine still takes part, or the others would wait for it. */
+static mw_status make_mesh(ep_state *ep, mw_ep_gatherer gather, void *context, ep_mesh **mesh)
+{
+    size_t ranks = (size_t)ep->options.ranks;
+    mw_status status = ep_mesh_open(&ep->options, &ep->hands, mesh);
+    if (status == MW_OK)
+        return exchange_cards(*mesh, ranks, gather, context);
+    char cause[512];
+    mw_copy_text(cause, sizeof cause, mw_last_error());
+    exchange_cards(NULL, ranks, gather, context);
+    return mw_fail(status, "%s", cause);
+}
+
+static mw_status meet(ep_state *ep, mw_ep_gatherer gather, void *context)
+{
+    pthread_mutex_lock(&ep->lock);
+    if (ep->is_meeting) {
+        pthread_mutex_unlock(&ep->lock);
+        return mw_fail(MW_ERR_BUSY, "another thread is meeting the ranks");
+    }
+    ep->is_meeting = true;
+    ep_part_ways(ep, "the ranks met again");
+
+    ep_mesh *mesh = NULL;
+    mw_status status = make_mesh(ep, gather, context, &mesh);
+    pthread_mutex_lock(&ep->lock);
+    ep->is_meeting = false;
+    if (status == MW_OK && ep->is_closing)
+        status = mw_fail(MW_ERR_CANCELLED, "the ep was destroyed");
+    if (status == MW_OK)
+        ep->mesh = mesh;
+    pthread_mutex_unlock(&ep->lock);
+    if (status == MW_OK)
+        return MW_OK;
+    ep_mesh_close(mesh);
+    return mw_fail(status, "rank %d cannot meet the others: %s", ep->options.rank, mw_last_error());
+}
+
+typedef struct gathering {
+    mw_ep_gatherer gather;
+    void *context;
+} gathering;
+
+/* The program's function cannot set the message. */
+static mw_status gather_by_program(void *context, const void *own, void *all, size_t bytes)
+{
+    const gathering *theirs = context;
+    mw_status status = theirs->gather(theirs->context, own, all, bytes);
+    if (status == MW_OK)
+        return MW_OK;
+    return mw_fail(status < 0 ? status : MW_ERR_INVALID, "the gatherer gave %s",
+                   mw_status_name(status));
+}
+
+mw_status mw_ep_meet(mw_ep ep, mw_ep_gatherer gather, void *context)
+{
+    if (!gather)
+        return mw_fail(MW_ERR_INVALID, "the gatherer is NULL");
+    ep_state *state = ep_enter(ep);
+    if (!state)
+        return MW_ERR_HANDLE;
+    return ep_leave(state, meet(state, gather_by_program, &(gathering){gather, context}));
+}
+
+typedef struct assembly {
+    mw_group group;
+    size_t ranks, slots;
+} assembly;
+
+/* The group may have more slots than there are ranks here. */
+static mw_status gather_in_group(void *context, const void *own, void *all, size_t bytes)
+{
+    const assembly *among = context;
+    void *parts = calloc(among->slots, bytes);
+    if (!parts)
+        return mw_fail_no_memory("the ranks' addresses");
+    mw_status status =
+        mw_group_run(among->group, &MW_CALL(.kind = MW_ALL_GATHER, .type = MW_UINT8, .input = own,
+                                            .output = parts, .count = bytes,
+                                            .parts = (int)among->slots, .location = "cpu"));
+    memcpy(all, parts, among->ranks * bytes);
+    free(parts);
+    return status;
+}
+
+mw_status mw_ep_meet_in_group(mw_ep ep, mw_group group)
+{
+    ep_state *state = ep_enter(ep);
+    if (!state)
+        return MW_ERR_HANDLE;
+    const mw_ep_options *options = &state->options;
+    mw_group_info info = MW_GROUP_INFO;
+    mw_status status = mw_group_query(group, &info);
+    if (status == MW_OK && (info.rank != options->rank || info.capacity < options->ranks))
+        status = mw_fail(MW_ERR_INVALID, "this is rank %d of %d, but slot %d of the group's %d",
+                         options->rank, options->ranks, info.rank, info.capacity);
+    if (status == MW_OK)
+        status = meet(state, gather_in_group,
+                      &(assembly){group, (size_t)options->ranks, (size_t)info.capacity});
+    return ep_leave(state, status);
 }

@@ -21,9 +21,6 @@ struct ep_mesh {
 mw_status ep_mesh_open(const mw_ep_options *options, ep_hands *hands, ep_mesh **mesh);
 void ep_mesh_close(ep_mesh *mesh);
 
-/* Gathers the ranks' cards, and connects. With no mesh it only takes part, as an absent rank. */
-mw_status ep_mesh_meet(ep_mesh *mesh, size_t ranks, mw_ep_gatherer gather, void *context);
-
 static inline mw_site ep_mesh_site(const ep_mesh *mesh)
 {
     return ep_is_on_device(mesh->hands, EP_AREA) ? mesh->hands->site : (mw_site){0};
