@@ -3,6 +3,7 @@
 #define MOONWIRE_CLI_H
 
 #include <jansson.h>
+#include <signal.h>
 #include <stdbool.h>
 
 enum { EXIT_USAGE = 2 };
@@ -15,11 +16,14 @@ int command_list_transports(int argc, char **argv);
 int command_metadata_server(int argc, char **argv);
 int command_ping(int argc, char **argv);
 
-/* Prints one line on standard error. Returns false, for tail calls. */
+/* Prints one line on standard error. complain() also gives false, for tail calls. */
 void report_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 #define complain(...) (report_error(__VA_ARGS__), false)
 
 /* Prints the object on one line and frees it. NULL, as after a failed json_pack(), is reported. */
 bool print_json(json_t *object);
+
+/* Blocks SIGINT and SIGTERM, and gives that set for a server to wait on. */
+sigset_t block_stop_signals(void);
 
 #endif

@@ -30,6 +30,16 @@ bool print_json(json_t *object)
     return true;
 }
 
+sigset_t block_stop_signals(void)
+{
+    sigset_t stopping;
+    sigemptyset(&stopping);
+    sigaddset(&stopping, SIGINT);
+    sigaddset(&stopping, SIGTERM);
+    sigprocmask(SIG_BLOCK, &stopping, NULL);
+    return stopping;
+}
+
 static int command_version(int argc, char **argv)
 {
     (void)argc;

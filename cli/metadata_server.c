@@ -29,11 +29,7 @@ static int serve(const char *host, int64_t port, mw_metadata_server_options opti
     snprintf(name, sizeof name, "%s:%" PRId64, bracketed, port);
     options.name = name;
 
-    sigset_t stopping;
-    sigemptyset(&stopping);
-    sigaddset(&stopping, SIGINT);
-    sigaddset(&stopping, SIGTERM);
-    sigprocmask(SIG_BLOCK, &stopping, NULL);
+    sigset_t stopping = block_stop_signals();
     allow_all_descriptors();
     mw_metadata_server server = 0;
     uint16_t bound = 0;

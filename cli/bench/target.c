@@ -86,11 +86,7 @@ static bool announce(const target_state *target, const bench_options *options)
 
 bool run_target(const bench_options *options)
 {
-    sigset_t stopping;
-    sigemptyset(&stopping);
-    sigaddset(&stopping, SIGINT);
-    sigaddset(&stopping, SIGTERM);
-    sigprocmask(SIG_BLOCK, &stopping, NULL);
+    sigset_t stopping = block_stop_signals();
     int stop_fd = signalfd(-1, &stopping, SFD_CLOEXEC);
     if (stop_fd < 0)
         return complain("cannot watch for signals: %s", strerror(errno));
