@@ -9,6 +9,25 @@
 #define GIB (INT64_C(1) << 30)
 #define LARGEST_BUFFER (65536 * GIB)
 
+static const bench_options defaults = {
+    .metadata_server = "P2PHANDSHAKE",
+    .operation = "read",
+    .protocol = "auto",
+    .memory = "cpu",
+    .allocator = "engine",
+    .buffer_size = GIB,
+    .batch_size = 128,
+    .block_size = 65536,
+    .block_iteration = 1,
+    .device_id = -1,
+    .threads = 1,
+    .duration = 3,
+    .tp = 1,
+    .verify = true,
+    .report_unit = "GB",
+    .report_precision = 2,
+};
+
 /* Mooncake's flags that have no effect here. */
 typedef struct idle_flags {
     const char *backend;
@@ -67,24 +86,7 @@ static bool check_memory(const bench_options *options)
 bool parse_bench_options(const char *program, int argc, char **argv, bench_options *options,
                          int *exit_status)
 {
-    *options = (bench_options){
-        .metadata_server = "P2PHANDSHAKE",
-        .operation = "read",
-        .protocol = "auto",
-        .memory = "cpu",
-        .allocator = "engine",
-        .buffer_size = GIB,
-        .batch_size = 128,
-        .block_size = 65536,
-        .block_iteration = 1,
-        .device_id = -1,
-        .threads = 1,
-        .duration = 3,
-        .tp = 1,
-        .verify = true,
-        .report_unit = "GB",
-        .report_precision = 2,
-    };
+    *options = defaults;
     apply_ascend_defaults(program, options);
     bench_options *o = options;
     idle_flags idle = {0};
