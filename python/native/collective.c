@@ -59,8 +59,7 @@ static bool read_job(PyObject *arguments, job *task, PyObject **anchor)
 /* Not raised, or it could not be told from what a signal handler raises. */
 static PyObject *make_outcome(mw_status status, const uint8_t *hint, int capacity)
 {
-    PyObject *message = status == MW_OK ? PyUnicode_FromString("") : last_error();
-    return Py_BuildValue("iNy#", (int)status, message, hint, (Py_ssize_t)capacity);
+    return Py_BuildValue("iNy#", (int)status, message_for(status), hint, (Py_ssize_t)capacity);
 }
 
 static mw_status advance(void *context, int64_t timeout_ms)

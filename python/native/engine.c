@@ -62,12 +62,7 @@ FUNCTION(create)
 
 FUNCTION(destroy)
 {
-    mw_engine engine = 0;
-    if (!PyArg_ParseTuple(arguments, "K", &engine))
-        return NULL;
-    mw_status status = MW_OK;
-    WITHOUT_GIL(status = mw_engine_destroy(engine));
-    return none_or_raise(status);
+    return act_on_handle(arguments, mw_engine_destroy);
 }
 
 FUNCTION(event_fd)

@@ -140,8 +140,7 @@ FUNCTION(wait_ep_call)
     if (!PyArg_ParseTuple(arguments, "KK", &call.ep, &call.ticket) ||
         !persist(try_to_end, &call, MW_PENDING, MW_FOREVER, &status))
         return NULL;
-    return Py_BuildValue("iN", (int)status,
-                         status == MW_OK ? PyUnicode_FromString("") : last_error());
+    return Py_BuildValue("iN", (int)status, message_for(status));
 }
 
 PyMethodDef ep_functions[] = {

@@ -20,11 +20,16 @@ static PyObject *raise_with(mw_status status, PyObject *message)
     return NULL;
 }
 
-PyObject *last_error(void)
+static PyObject *last_error(void)
 {
     /* Not strictly: a message may quote a name that was cut in the middle of a character. */
     const char *message = mw_last_error();
     return PyUnicode_DecodeUTF8(message, (Py_ssize_t)strlen(message), "replace");
+}
+
+PyObject *message_for(mw_status status)
+{
+    return status == MW_OK ? PyUnicode_FromString("") : last_error();
 }
 
 PyObject *raise_status(mw_status status)

@@ -28,7 +28,8 @@ typedef struct package_hooks {
 
 extern package_hooks hooks;
 
-PyObject *last_error(void);
+/* The last error's message, or "" for MW_OK. */
+PyObject *message_for(mw_status status);
 
 /* All three give NULL after raising. */
 PyObject *raise_status(mw_status status);

@@ -112,8 +112,7 @@ FUNCTION(wait)
     if (status == MW_PENDING)
         return none_or_raise(MW_OK);
     /* Not raised, or it could not be told from what a signal handler raises. */
-    return Py_BuildValue("iN", (int)status,
-                         status == MW_OK ? PyUnicode_FromString("") : last_error());
+    return Py_BuildValue("iN", (int)status, message_for(status));
 }
 
 FUNCTION(cancel)
