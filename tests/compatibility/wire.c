@@ -1,6 +1,7 @@
 /* Plays a caller of version 1 to a live engine, from stored bytes and with none of our encoders. */
 #include "base/bytes.h"
 #include "compatibility/samples.h"
+#include "support/sockets.h"
 #include "support/target.h"
 
 #include <sys/socket.h>
@@ -17,13 +18,7 @@ static uint8_t message[8 * KIB]; /* the last that came, from its type on */
 static void play(int fd, const char *name)
 {
     sample sent = wire_sample(name, chosen);
-    assert_int_equal(send(fd, sent.bytes, sent.size, MSG_NOSIGNAL), sent.size);
-}
-
-static void receive(int fd, uint8_t *into, size_t bytes)
-{
-    if (bytes > 0)
-        assert_int_equal(recv(fd, into, bytes, MSG_WAITALL), bytes);
+    send_bytes(fd, sent.bytes, sent.size);
 }
 
 static void compare(const char *name, const uint8_t *bytes, size_t size)
@@ -42,10 +37,10 @@ static void expect_message(int fd, const char *name)
     size_t size = 0;
     do {
         uint8_t length[4];
-        receive(fd, length, sizeof length);
+        receive_bytes(fd, length, sizeof length);
         size = sizeof(uint32_t) + mw_load32(length);
         assert_true(size <= sizeof message);
-        receive(fd, message, size);
+        receive_bytes(fd, message, size);
     } while (mw_load32(message) == PULSE_TYPE);
     compare(name, message, size);
 }
@@ -55,10 +50,10 @@ static void expect_frame(int fd, const char *name)
     uint8_t frame[MOST_SAMPLE_BYTES];
     sample pulse = wire_sample("pulse", chosen);
     do
-        receive(fd, frame, FRAME_HEADER_BYTES);
+        receive_bytes(fd, frame, FRAME_HEADER_BYTES);
     while (memcmp(frame, pulse.bytes, FRAME_HEADER_BYTES) == 0);
     size_t size = wire_sample(name, chosen).size;
-    receive(fd, frame + FRAME_HEADER_BYTES, size - FRAME_HEADER_BYTES);
+    receive_bytes(fd, frame + FRAME_HEADER_BYTES, size - FRAME_HEADER_BYTES);
     compare(name, frame, size);
 }
 
@@ -70,7 +65,7 @@ static int call(const char *first, const char *answer)
     play(fd, "preamble");
     play(fd, first);
     uint8_t preamble[8];
-    receive(fd, preamble, sizeof preamble);
+    receive_bytes(fd, preamble, sizeof preamble);
     compare("preamble", preamble, sizeof preamble);
     expect_message(fd, answer);
     return fd;

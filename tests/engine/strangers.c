@@ -1,23 +1,12 @@
 /* Connections that are not what they should be, on either side. */
 #include "support/pair.h"
+#include "support/sockets.h"
 
-#include <poll.h>
 #include <pthread.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
 #define BYTES(literal) literal, sizeof(literal) - 1
-
-/* Skips whatever the other end says before it closes. */
-static bool is_closed_within(int fd, int timeout_ms)
-{
-    char ignored[512];
-    while (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, timeout_ms) == 1) {
-        if (recv(fd, ignored, sizeof ignored, 0) <= 0)
-            return true;
-    }
-    return false;
-}
 
 PAIR_TEST(nonsense_is_hung_up_on_and_the_engine_goes_on)
 {
@@ -43,7 +32,7 @@ PAIR_TEST(nonsense_is_hung_up_on_and_the_engine_goes_on)
     for (size_t i = 0; i < COUNT_OF(inputs); i++) {
         int fd = connect_to_port(p->target.port);
         assert_int_equal(send(fd, inputs[i].bytes, inputs[i].size, MSG_NOSIGNAL), inputs[i].size);
-        assert_true(is_closed_within(fd, PATIENCE_MS));
+        assert_true(is_hung_up_on(fd, PATIENCE_MS));
         close(fd);
 
         fd = connect_to_port(p->target.port); /* the same, cut short */
@@ -62,7 +51,7 @@ PAIR_TEST(silent_connections_time_out_while_others_are_served)
         silent[i] = connect_to_port(p->target.port);
     assert_ok(move(p, MW_WRITE, 0, MIB));
     for (size_t i = 0; i < COUNT_OF(silent); i++) {
-        assert_true(is_closed_within(silent[i], PATIENCE_MS));
+        assert_true(is_hung_up_on(silent[i], PATIENCE_MS));
         close(silent[i]);
     }
 }
@@ -80,8 +69,8 @@ PAIR_TEST(too_many_silent_connections_push_out_the_oldest)
     for (size_t i = 0; i < COUNT; i++)
         silent[i] = connect_to_port(p->target.port);
     assert_ok(move(p, MW_WRITE, 0, MIB));
-    assert_true(is_closed_within(silent[0], PATIENCE_MS));
-    assert_false(is_closed_within(silent[COUNT - 1], 0));
+    assert_true(is_hung_up_on(silent[0], PATIENCE_MS));
+    assert_false(is_hung_up_on(silent[COUNT - 1], 0));
     for (size_t i = 0; i < COUNT; i++)
         close(silent[i]);
 }
@@ -117,7 +106,7 @@ static void *answer_like_a_web_server(void *listener)
 {
     int fd = accept(*(int *)listener, NULL, NULL);
     send(fd, BYTES("HTTP/1.1 400 Bad Request\r\n\r\n"), MSG_NOSIGNAL);
-    is_closed_within(fd, PATIENCE_MS);
+    is_hung_up_on(fd, PATIENCE_MS);
     close(fd);
     return NULL;
 }

@@ -1,5 +1,6 @@
 /* Creating members and groups. */
 #include "group/rig/stage.h"
+#include "support/sockets.h"
 
 /* As rank .number of .ranks, expecting .status. Where that is a timeout, it is short. */
 static void create(const cue *told)

@@ -3,7 +3,6 @@
 #include <endian.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <sys/socket.h>
 
 int dial(uint16_t port)
@@ -29,17 +28,6 @@ void hang_up_all(const int *fds, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         close(fds[i]);
-}
-
-void send_bytes(int fd, const void *bytes, size_t count)
-{
-    assert_int_equal(send(fd, bytes, count, MSG_NOSIGNAL), count);
-}
-
-static void receive_bytes(int fd, void *bytes, size_t count)
-{
-    if (count > 0)
-        assert_int_equal(recv(fd, bytes, count, MSG_WAITALL), count);
 }
 
 static uint8_t *put(uint8_t *at, uint64_t number, size_t width)
@@ -71,16 +59,6 @@ uint32_t receive_message(int fd, uint8_t fields[4 * KIB])
         receive_bytes(fd, fields, get(header, 4));
     } while (get(header + 4, 4) == PULSE);
     return get(header + 4, 4);
-}
-
-bool is_hung_up_on(int fd, int timeout_ms)
-{
-    char ignored[512];
-    while (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, timeout_ms) == 1) {
-        if (recv(fd, ignored, sizeof ignored, 0) <= 0)
-            return true;
-    }
-    return false;
 }
 
 mw_status greet(caller *who, uint16_t port, size_t field_bytes)

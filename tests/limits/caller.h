@@ -2,7 +2,7 @@
 #ifndef TESTS_LIMITS_CALLER_H
 #define TESTS_LIMITS_CALLER_H
 
-#include "support/check.h"
+#include "support/sockets.h"
 
 #define PREAMBLE "\1MOONWIR"
 #define CALLER_NAME "127.0.0.1:1" /* which nothing dials */
@@ -14,14 +14,10 @@ enum { MOONCAKE_METADATA = 1, MOONCAKE_NOTIFY = 2, MOONCAKE_PROBE = 3 };
 int dial(uint16_t port);
 void hang_up_all(const int *fds, size_t count);
 
-void send_bytes(int fd, const void *bytes, size_t count);
 void send_header(int fd, uint32_t type, uint32_t field_bytes);
 
 /* Skips pulses, and gives the type. */
 uint32_t receive_message(int fd, uint8_t fields[4 * KIB]);
-
-/* Whether the other end closes in that time, whatever it says first. */
-bool is_hung_up_on(int fd, int timeout_ms);
 
 typedef struct caller {
     uint64_t incarnation, ticket, epoch;

@@ -3,8 +3,6 @@
 #include "bench/histogram.h"
 
 #include <dirent.h>
-#include <netinet/in.h>
-#include <sys/socket.h>
 #include <time.h>
 
 static struct CMUnitTest tests[256];
@@ -88,34 +86,6 @@ bool all_bytes_are(const void *memory, uint8_t value, size_t length)
 {
     const uint8_t *bytes = memory;
     return length == 0 || (bytes[0] == value && memcmp(bytes, bytes + 1, length - 1) == 0);
-}
-
-static struct sockaddr_in loopback(uint16_t port)
-{
-    return (struct sockaddr_in){
-        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-}
-
-int connect_to_port(uint16_t port)
-{
-    struct sockaddr_in address = loopback(port);
-    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-    if (connect(fd, (struct sockaddr *)&address, sizeof address) == 0)
-        return fd;
-    close(fd);
-    return -1;
-}
-
-int listen_on_loopback(char name[MW_NAME_SIZE])
-{
-    struct sockaddr_in address = loopback(0);
-    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    assert_int_equal(bind(fd, (struct sockaddr *)&address, sizeof address), 0);
-    assert_int_equal(listen(fd, SOMAXCONN), 0);
-    getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address});
-    snprintf(name, MW_NAME_SIZE, "127.0.0.1:%u", ntohs(address.sin_port));
-    return fd;
 }
 
 static void add_row(void *context, const mw_counters *row)

@@ -89,12 +89,6 @@ void expect_races_on(const void *memory, size_t bytes);
 
 bool all_bytes_are(const void *memory, uint8_t value, size_t length);
 
-/* A blocking socket connected to the loopback port. */
-int connect_to_port(uint16_t port);
-
-/* A listening socket on loopback, and its "host:port". */
-int listen_on_loopback(char name[MW_NAME_SIZE]);
-
 /* The sums of an engine's rows of counters in one direction. */
 mw_counters total_counters(mw_engine engine, bool inbound);
 

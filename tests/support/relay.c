@@ -1,5 +1,7 @@
 #include "support/relay.h"
 
+#include "support/sockets.h"
+
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>

@@ -1,5 +1,7 @@
 #include "devices/rig/disguise.h"
 
+#include "support/sockets.h"
+
 #include <pthread.h>
 #include <sys/socket.h>
 
