@@ -1,21 +1,19 @@
 #include "support/target.h"
 
 #include "support/accelerator.h"
+#include "support/child.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <signal.h>
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 
-enum { COMMAND_FD = 100, MEMORY_FD = 101, NOBODY = 65534 };
+enum { NOBODY = 65534 };
 
 typedef enum verb { START, REGISTER, UNREGISTER, DISCONNECT, TAKE, COUNTERS, FORBID, WRITE } verb;
 
@@ -54,9 +52,11 @@ static mw_status provide_memory(const exchange *command)
     if (command->habits.allocated)
         status = mw_allocate(engine, command->length, NULL, &address);
     else if (*command->habits.vendor)
-        address = simulated(command->habits.vendor)->adopt(0, MEMORY_FD, command->length, address);
+        address =
+            simulated(command->habits.vendor)->adopt(0, CHILD_MEMORY_FD, command->length, address);
     else
-        address = mmap(address, command->length, PROT_READ | PROT_WRITE, MAP_SHARED, MEMORY_FD, 0);
+        address =
+            mmap(address, command->length, PROT_READ | PROT_WRITE, MAP_SHARED, CHILD_MEMORY_FD, 0);
     memory = address;
     memory_bytes = command->length;
     expect_races_on(memory, memory_bytes);
@@ -170,9 +170,9 @@ void become_target_if_asked(int argc, char **argv)
         return;
     prctl(PR_SET_PDEATHSIG, SIGKILL); /* also when it has been left stopped */
     exchange command;
-    while (recv(COMMAND_FD, &command, sizeof command, 0) == sizeof command) {
+    while (recv(CHILD_COMMAND_FD, &command, sizeof command, 0) == sizeof command) {
         command.status = obey(&command, argv);
-        send(COMMAND_FD, &command, sizeof command, MSG_NOSIGNAL);
+        send(CHILD_COMMAND_FD, &command, sizeof command, MSG_NOSIGNAL);
     }
     exit(mw_engine_destroy(engine) == MW_OK ? EXIT_SUCCESS : EXIT_FAILURE);
 }
@@ -205,35 +205,10 @@ static void view_allocation(const target *peer)
     fail_msg("target %d has no allocation", peer->process);
 }
 
-/* Without binfmt_misc, the kernel cannot start another processor's program by itself. */
-static void start_process(target *peer, const posix_spawn_file_actions_t *actions)
-{
-    char program[PATH_MAX] = "/proc/self/exe";
-    const char *command[] = {emulator(), program, "--target", peer->protocol, peer->setting, NULL};
-    char **argv = (char **)command + !emulator();
-    if (emulator())
-        assert_non_null(realpath("/proc/self/exe", program));
-    assert_int_equal(posix_spawnp(&peer->process, argv[0], actions, NULL, argv, environ), 0);
-}
-
 static void spawn(target *peer, mw_access access)
 {
-    int ends[2];
-    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends), 0);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    /* Through numbers that nothing else has, in case either is 100 or 101 already. */
-    int commands = fcntl(ends[1], F_DUPFD_CLOEXEC, MEMORY_FD + 1);
-    int memory_fd = fcntl(peer->memory_fd, F_DUPFD_CLOEXEC, MEMORY_FD + 1);
-    posix_spawn_file_actions_adddup2(&actions, commands, COMMAND_FD);
-    posix_spawn_file_actions_adddup2(&actions, memory_fd, MEMORY_FD);
-    start_process(peer, &actions);
-    posix_spawn_file_actions_destroy(&actions);
-    close(commands);
-    close(memory_fd);
-    close(ends[1]);
-    peer->commands = ends[0];
-
+    const char *arguments[] = {"--target", peer->protocol, peer->setting};
+    peer->process = child_start(arguments, peer->memory_fd, &peer->commands);
     exchange command = {.verb = START,
                         .offset = peer->base,
                         .length = peer->bytes,
@@ -267,15 +242,6 @@ void target_restart(target *peer)
     spawn(peer, MW_READ_WRITE);
 }
 
-static int reap(target *peer)
-{
-    int status = -1;
-    close(peer->commands);
-    waitpid(peer->process, &status, 0);
-    peer->process = 0;
-    return status;
-}
-
 static void set_forwarding(const target *peer, const char *value)
 {
     if (peer->forwarding != 0)
@@ -287,7 +253,7 @@ void target_finish(target *peer)
     int status = 0;
     if (peer->process != 0) {
         target_resume(peer);
-        status = reap(peer);
+        status = child_reap(&peer->process, peer->commands);
     }
     if (peer->forwarding != 0)
         close(peer->forwarding);
@@ -301,19 +267,13 @@ void target_finish(target *peer)
 
 void target_kill(target *peer)
 {
-    assert_true(peer->process > 0);
-    kill(peer->process, SIGKILL);
-    assert_int_equal(reap(peer), SIGKILL);
+    child_kill(&peer->process, peer->commands);
     set_forwarding(peer, "1");
 }
 
 void target_pause(const target *peer)
 {
-    int status = 0;
-    assert_true(peer->process > 0);
-    kill(peer->process, SIGSTOP);
-    waitpid(peer->process, &status, WUNTRACED);
-    assert_true(WIFSTOPPED(status));
+    child_pause(peer->process);
     set_forwarding(peer, "0");
 }
 

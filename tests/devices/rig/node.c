@@ -2,17 +2,13 @@
 
 #include "devices/rig/simulator.h"
 #include "devices/rig/vendor.h"
+#include "support/child.h"
 
-#include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
-
-enum { COMMAND_FD = 100, WINDOW_FD = 101 };
 
 #define WINDOW_BYTES (8 * MIB)
 
@@ -188,13 +184,13 @@ void become_far_node_if_asked(int argc, char **argv)
     if (argc != 2 || strcmp(argv[1], "--far") != 0)
         return;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    map_window(WINDOW_FD);
+    map_window(CHILD_MEMORY_FD);
     exchange command;
-    while (recv(COMMAND_FD, &command, sizeof command, 0) == sizeof command) {
+    while (recv(CHILD_COMMAND_FD, &command, sizeof command, 0) == sizeof command) {
         command.status = obey(&command);
         if (command.status < 0)
             snprintf(command.text, sizeof command.text, "%s", mw_last_error());
-        send(COMMAND_FD, &command, sizeof command, MSG_NOSIGNAL);
+        send(CHILD_COMMAND_FD, &command, sizeof command, MSG_NOSIGNAL);
     }
     exit(stop() == MW_OK ? EXIT_SUCCESS : EXIT_FAILURE);
 }
@@ -208,37 +204,11 @@ static int window_fd(void)
 {
     static int fd;
     if (!window) {
-        int low = memfd_create("window", MFD_CLOEXEC);
-        assert_int_equal(ftruncate(low, WINDOW_BYTES), 0);
-        fd = fcntl(low, F_DUPFD_CLOEXEC, WINDOW_FD + 1); /* out of the way of COMMAND_FD */
-        close(low);
+        fd = memfd_create("window", MFD_CLOEXEC);
+        assert_int_equal(ftruncate(fd, WINDOW_BYTES), 0);
         map_window(fd);
     }
     return fd;
-}
-
-static void spawn(void)
-{
-    int ends[2];
-    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends), 0);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], COMMAND_FD);
-    posix_spawn_file_actions_adddup2(&actions, window_fd(), WINDOW_FD);
-    char *argv[] = {"far-node", "--far", NULL};
-    assert_int_equal(posix_spawn(&process, "/proc/self/exe", &actions, NULL, argv, environ), 0);
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    commands = ends[0];
-}
-
-static int reap(void)
-{
-    int status = -1;
-    close(commands);
-    waitpid(process, &status, 0);
-    process = 0;
-    return status;
 }
 
 bool far_node_runs(void)
@@ -248,9 +218,7 @@ bool far_node_runs(void)
 
 void far_node_pause(void)
 {
-    assert_true(far_node_runs());
-    kill(process, SIGSTOP);
-    assert_int_equal(waitpid(process, NULL, WUNTRACED), process);
+    child_pause(process);
 }
 
 void far_node_resume(void)
@@ -261,14 +229,13 @@ void far_node_resume(void)
 
 void far_node_kill(void)
 {
-    assert_true(far_node_runs());
-    kill(process, SIGKILL);
-    assert_int_equal(reap(), SIGKILL);
+    child_kill(&process, commands);
 }
 
 bool far_node_finish(void)
 {
-    return !far_node_runs() || reap() == 0; /* a sanitizer's findings show here */
+    return !far_node_runs() ||
+           child_reap(&process, commands) == 0; /* a sanitizer's findings show here */
 }
 
 /* ---- Commanding ----------------------------------------------------------------------------- */
@@ -281,10 +248,10 @@ static exchange ask(side which, exchange command)
         return command;
     }
     if (!far_node_runs())
-        spawn();
+        process = child_start((const char *[3]){"--far"}, window_fd(), &commands);
     if (send(commands, &command, sizeof command, MSG_NOSIGNAL) != sizeof command ||
         recv(commands, &command, sizeof command, 0) != sizeof command)
-        fail_msg("the far node has died, with the wait status %#x", reap());
+        fail_msg("the far node has died, with the wait status %#x", child_reap(&process, commands));
     if (command.status < 0)
         print_message("the far node says: %s\n", command.text);
     return command;
