@@ -1,0 +1,23 @@
+/* What a test and its target send each other. */
+#ifndef TESTS_SUPPORT_TARGET_COMMANDS_H
+#define TESTS_SUPPORT_TARGET_COMMANDS_H
+
+#include "support/target.h"
+
+typedef enum verb { START, REGISTER, UNREGISTER, DISCONNECT, TAKE, COUNTERS, FORBID, WRITE } verb;
+
+/* A command, which comes back with its results filled in. */
+typedef struct exchange {
+    verb verb;
+    uint64_t offset, length, count, stride;
+    mw_access access;
+    target_habits habits;
+    int64_t timeout_ms;
+    char name[MW_NAME_SIZE];
+    mw_status status;
+    uint16_t port;
+    received notification;
+    mw_counters counters;
+} exchange;
+
+#endif
