@@ -110,7 +110,8 @@ DEVICE_TEST(gpu_ipc_against_a_plain_copy)
     compare("gpu_ipc", ours, "a plain device-to-device copy", plain, 90);
     ours.blocks = plain.blocks = 1;
     compare("gpu_ipc", ours, "a plain device-to-device copy", plain, 90);
-    assert_int_equal(bytes_carried_by("gpu_ipc"), total_counters(near_engine, false).bytes_written);
+    assert_int_equal(bytes_over(near_engine, "gpu_ipc"),
+                     total_counters(near_engine, false).bytes_written);
 }
 
 DEVICE_TEST(staged_tcp_against_host_tcp)

@@ -16,25 +16,6 @@ int take_staging_warnings(void)
     return atomic_exchange(&staging_warnings, 0);
 }
 
-typedef struct tally {
-    const char *transport;
-    uint64_t bytes;
-} tally;
-
-static void add_bytes(void *context, const mw_counters *row)
-{
-    tally *sum = context;
-    if (!row->inbound && strcmp(row->transport, sum->transport) == 0)
-        sum->bytes += row->bytes_read + row->bytes_written;
-}
-
-uint64_t bytes_over(mw_engine engine, const char *transport)
-{
-    tally sum = {transport};
-    assert_ok(mw_engine_counters(engine, add_bytes, &sum));
-    return sum.bytes;
-}
-
 mw_peer open_second(const pair *p, const char *wanted, const char *name, mw_engine *engine)
 {
     mw_peer peer = 0;

@@ -7,9 +7,6 @@
 /* How many came since the last call. */
 int take_staging_warnings(void);
 
-/* Of the engine's own requests. */
-uint64_t bytes_over(mw_engine engine, const char *transport);
-
 /* Gives another engine our memory and a peer. If `*engine` is 0, it makes one for `wanted`. */
 mw_peer open_second(const pair *p, const char *wanted, const char *name, mw_engine *engine);
 

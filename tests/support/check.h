@@ -92,4 +92,7 @@ bool all_bytes_are(const void *memory, uint8_t value, size_t length);
 /* The sums of an engine's rows of counters in one direction. */
 mw_counters total_counters(mw_engine engine, bool inbound);
 
+/* What an engine's own requests have moved over the transport. */
+uint64_t bytes_over(mw_engine engine, const char *transport);
+
 #endif

@@ -36,7 +36,7 @@ static void check_combination(int near_device, int far_device)
 DEVICE_TEST(device_and_device)
 {
     check_combination(0, 0);
-    assert_int_equal(bytes_carried_by(route_in_use->carrier),
+    assert_int_equal(bytes_over(near_engine, route_in_use->carrier),
                      total_counters(near_engine, false).bytes_read * 2);
 }
 

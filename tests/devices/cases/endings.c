@@ -18,7 +18,7 @@ static flood start_flood(mw_op op)
         MW_PAGES(1, (void *[]){made.near->start}, (uint64_t[]){(uintptr_t)made.far->start}, REPEATS,
                  zeros, zeros, page);
     made.transfer = submit((mw_request){.op = op, .pages = &pages});
-    assert_eventually(bytes_carried_by(route_in_use->carrier) > 0);
+    assert_eventually(bytes_over(near_engine, route_in_use->carrier) > 0);
     return made;
 }
 

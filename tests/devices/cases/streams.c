@@ -56,7 +56,7 @@ DEVICE_TEST(a_write_sends_what_the_stream_produced)
 {
     pipeline p = open_pipeline("");
     check_write_waits(&p, MOMENT_MS);
-    assert_int_equal(bytes_carried_by(route_in_use->carrier), BYTES);
+    assert_int_equal(bytes_over(near_engine, route_in_use->carrier), BYTES);
 }
 
 DEVICE_TEST(a_write_waits_for_the_default_stream)

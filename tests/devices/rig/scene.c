@@ -253,17 +253,3 @@ mw_status conclude(mw_transfer transfer)
     assert_ok(mw_transfer_release(near_engine, transfer));
     return status;
 }
-
-static void add_row(void *context, const mw_counters *row)
-{
-    mw_counters *total = context;
-    if (!row->inbound && strcmp(row->transport, total->transport) == 0)
-        total->bytes_read += row->bytes_read + row->bytes_written;
-}
-
-uint64_t bytes_carried_by(const char *transport)
-{
-    mw_counters total = {.transport = transport};
-    assert_ok(mw_engine_counters(near_engine, add_row, &total));
-    return total.bytes_read;
-}

@@ -80,7 +80,4 @@ void accept_contents(buffer *memory);
 #define assert_buffers_as_expected() check_buffers(__FILE__, __LINE__)
 void check_buffers(const char *file, int line);
 
-/* What our requests have moved over the transport. */
-uint64_t bytes_carried_by(const char *transport);
-
 #endif
