@@ -92,8 +92,7 @@ NPU_TEST(a_request_that_will_be_staged_waits_for_the_memory_too)
 NPU_TEST(a_request_for_the_old_incarnation_waits_in_vain)
 {
     pair *p = lose_the_target(SETTINGS("ascend_restart_wait=60"));
-    mw_peer_info info = MW_PEER_INFO;
-    assert_ok(mw_peer_query(p->engine, p->peer, &info));
+    mw_peer_info info = peer_info(p->engine, p->peer);
     mw_entry entry = entry_of(p, 0, 0, MIB);
     mw_transfer transfer = start_request(p, (mw_request){.op = MW_WRITE,
                                                          .entries = &entry,

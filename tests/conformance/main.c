@@ -16,8 +16,7 @@ static bool filtered;
 PAIR_TEST(the_route_under_test_is_the_one_in_use)
 {
     pair *p = PAIR(0);
-    mw_peer_info info = MW_PEER_INFO;
-    assert_ok(mw_peer_query(p->engine, p->peer, &info));
+    mw_peer_info info = peer_info(p->engine, p->peer);
     assert_string_equal(info.transport, protocol);
     assert_string_equal(info.name, p->target.name);
     assert_null(passed_over(p, protocol));

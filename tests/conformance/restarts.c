@@ -5,9 +5,7 @@
 
 static uint64_t incarnation_of(const pair *p)
 {
-    mw_peer_info info = MW_PEER_INFO;
-    assert_ok(mw_peer_query(p->engine, p->peer, &info));
-    return info.incarnation;
+    return peer_info(p->engine, p->peer).incarnation;
 }
 
 PAIR_TEST(new_work_reaches_a_restarted_peer_through_the_old_handle)
@@ -27,9 +25,7 @@ PAIR_TEST(new_work_reaches_a_restarted_peer_through_the_old_handle)
 
 static bool has_hung_up(const pair *p)
 {
-    mw_peer_info info = MW_PEER_INFO;
-    assert_ok(mw_peer_query(p->engine, p->peer, &info));
-    return info.hung_up;
+    return peer_info(p->engine, p->peer).hung_up;
 }
 
 PAIR_TEST(a_peer_that_ended_has_hung_up_until_it_is_reached_again)

@@ -169,8 +169,7 @@ static mw_status start_engines(const char *ours, const char *theirs)
 
 static void assert_transport(const char *name)
 {
-    mw_peer_info info = MW_PEER_INFO;
-    assert_ok(mw_peer_query(engines[0], peer, &info));
+    mw_peer_info info = peer_info(engines[0], peer);
     assert_string_equal(info.transport, name);
 }
 

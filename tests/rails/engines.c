@@ -94,7 +94,6 @@ void warm_up_until_used(unsigned nics)
 
 bool is_over(const char *transport)
 {
-    mw_peer_info info = MW_PEER_INFO;
-    assert_ok(mw_peer_query(engines[0], peer, &info));
+    mw_peer_info info = peer_info(engines[0], peer);
     return strcmp(info.transport, transport) == 0;
 }

@@ -17,10 +17,9 @@ static void meet_a_slow_peer_and_then_a_quick_one(bool we_initiate)
     size_t from = we_initiate ? 0 : 2;
     size_t to = 2 - from;
     mw_peer slow = 0;
-    mw_peer_info info = MW_PEER_INFO;
     assert_ok(open_engine(from, to, &slow));
     assert_eventually(model.chains == MW_MAX_NICS); /* their probes */
-    assert_ok(mw_peer_query(engines[from], slow, &info));
+    mw_peer_info info = peer_info(engines[from], slow);
     assert_ok(mw_disconnect(engines[from], info.name, PATIENCE_MS));
 
     model.joins_to_hold = MANY;

@@ -244,8 +244,7 @@ MODEL_TEST(a_rail_that_is_slow_to_come_up_holds_up_no_other_peer)
     start(2, (mw_engine_options){0});
     mw_peer slow = 0;
     assert_ok(open_engine(0, 2, &slow));
-    mw_peer_info info = MW_PEER_INFO;
-    assert_ok(mw_peer_query(engines[0], slow, &info));
+    mw_peer_info info = peer_info(engines[0], slow);
     assert_ok(mw_disconnect(engines[0], info.name, PATIENCE_MS));
 
     model.joins_to_hold = 1;

@@ -58,8 +58,7 @@ static mw_status write_at(mw_peer peer, size_t offset, size_t length)
 
 static void assert_transport(mw_peer peer, const char *name)
 {
-    mw_peer_info info = MW_PEER_INFO;
-    assert_ok(mw_peer_query(scene.a, peer, &info));
+    mw_peer_info info = peer_info(scene.a, peer);
     assert_string_equal(info.transport, name);
 }
 

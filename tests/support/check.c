@@ -129,3 +129,10 @@ uint64_t bytes_over(mw_engine engine, const char *transport)
     assert_ok(mw_engine_counters(engine, add_bytes, &sum));
     return sum.bytes;
 }
+
+mw_peer_info peer_info(mw_engine engine, mw_peer peer)
+{
+    mw_peer_info info = MW_PEER_INFO;
+    assert_ok(mw_peer_query(engine, peer, &info));
+    return info;
+}

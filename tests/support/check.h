@@ -95,4 +95,6 @@ mw_counters total_counters(mw_engine engine, bool inbound);
 /* What an engine's own requests have moved over the transport. */
 uint64_t bytes_over(mw_engine engine, const char *transport);
 
+mw_peer_info peer_info(mw_engine engine, mw_peer peer);
+
 #endif

@@ -149,9 +149,7 @@ void warm_up(const pair *p)
 
 bool is_connected(const pair *p)
 {
-    mw_peer_info info = MW_PEER_INFO;
-    assert_ok(mw_peer_query(p->engine, p->peer, &info));
-    return info.connected;
+    return peer_info(p->engine, p->peer).connected;
 }
 
 typedef struct path_query {
