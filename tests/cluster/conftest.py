@@ -1,22 +1,18 @@
 import pytest
 
 import moonwire
-from processes import Remote
+from processes import Remote, starter
 from stores import KINDS
 
 
 @pytest.fixture
 def serve():
     """Starts a server of the given class."""
-    started = []
 
     def start(kind, *flags, **options):
-        started.append(kind(*flags, **options))
-        return started[-1]
+        return kind(*flags, **options)
 
-    yield start
-    for each in started:
-        each.stop()
+    yield from starter(start, lambda server: server.stop())
 
 
 @pytest.fixture(params=KINDS)
@@ -27,23 +23,16 @@ def store(request, serve):
 @pytest.fixture
 def start():
     """Starts an engine in this process."""
-    started = []
 
     def start(name=None, metadata="P2PHANDSHAKE", protocol="auto", **settings):
-        started.append(
-            moonwire.Engine(name, metadata=metadata, protocol=protocol, settings=settings)
-        )
-        return started[-1]
+        return moonwire.Engine(name, metadata=metadata, protocol=protocol, settings=settings)
 
-    yield start
-    for each in started:
-        each.close()
+    yield from starter(start, moonwire.Engine.close)
 
 
 @pytest.fixture
 def spawn():
     """Starts an engine in another process, with a region of 64 bytes."""
-    started = []
 
     def start(name, metadata="P2PHANDSHAKE", **settings):
         setup = f"""
@@ -52,10 +41,8 @@ def spawn():
             memory = bytearray(64)
             region = engine.register(memory)
         """
-        started.append(Remote(setup))
-        started[-1].span = started[-1]("region")
-        return started[-1]
+        remote = Remote(setup)
+        remote.span = remote("region")
+        return remote
 
-    yield start
-    for each in started:
-        each.kill()
+    yield from starter(start, Remote.kill)

@@ -3,7 +3,7 @@ import ctypes
 import pytest
 
 from mooncake.engine import TransferEngine
-from processes import Remote
+from processes import Remote, starter
 
 SIZE = 1 << 20
 
@@ -30,15 +30,7 @@ class Target(Remote):
 
 @pytest.fixture
 def start_target():
-    started = []
-
-    def start(*arguments, **environment):
-        started.append(Target(*arguments, **environment))
-        return started[-1]
-
-    yield start
-    for each in started:
-        each.kill()
+    yield from starter(Target, Target.kill)
 
 
 @pytest.fixture

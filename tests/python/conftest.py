@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import moonwire
-from processes import Remote
+from processes import Remote, starter
 
 SIZE = 1 << 20
 
@@ -26,15 +26,7 @@ class Target(Remote):
 
 @pytest.fixture
 def start_target():
-    started = []
-
-    def start(*arguments, **options):
-        started.append(Target(*arguments, **options))
-        return started[-1]
-
-    yield start
-    for each in started:
-        each.kill()
+    yield from starter(Target, Target.kill)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from stand_ins import SIZE
 
 import moonwire
 import simulated_gpu as gpu
-from processes import Remote, eventually
+from processes import Remote, eventually, starter
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -74,12 +74,4 @@ def peer(engine: moonwire.Engine, target: Target) -> moonwire.Peer:
 @pytest.fixture
 def new_stream(engine: moonwire.Engine) -> Iterator[Callable[..., int]]:
     """They go before the engine, whose end waits for the work in them."""
-    made = []
-
-    def make(device: int = 0) -> int:
-        made.append(gpu.stream(device))
-        return made[-1]
-
-    yield make
-    for each in made:
-        gpu.stream_free(each)
+    yield from starter(lambda device=0: gpu.stream(device), gpu.stream_free)

@@ -65,6 +65,19 @@ def run_script(source, *arguments, **environment):
     return done.stdout
 
 
+def starter(make, end):
+    """For a fixture to yield from: gives a function like `make`, and then ends all that it made."""
+    made = []
+
+    def start(*arguments, **options):
+        made.append(make(*arguments, **options))
+        return made[-1]
+
+    yield start
+    for each in made:
+        end(each)
+
+
 def eventually(condition):
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
