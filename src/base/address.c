@@ -164,14 +164,6 @@ bool mw_address_is_ours(const mw_address *address)
     return ours;
 }
 
-bool mw_address_same_host(const mw_address *a, const mw_address *b)
-{
-    if (is_v4(a) != is_v4(b))
-        return false;
-    return is_v4(a) ? a->v4.sin_addr.s_addr == b->v4.sin_addr.s_addr
-                    : IN6_ARE_ADDR_EQUAL(&a->v6.sin6_addr, &b->v6.sin6_addr);
-}
-
 void mw_address_host(const mw_address *address, char host[MW_HOST_SIZE])
 {
     if (getnameinfo(&address->any, mw_address_size(address), host, MW_HOST_SIZE, NULL, 0,

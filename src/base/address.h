@@ -43,7 +43,6 @@ void mw_address_set_port(mw_address *address, uint16_t port);
 bool mw_address_is_wildcard(const mw_address *address);
 bool mw_address_is_loopback(const mw_address *address);
 bool mw_address_is_ours(const mw_address *address); /* or a wildcard */
-bool mw_address_same_host(const mw_address *a, const mw_address *b);
 void mw_address_host(const mw_address *address, char host[MW_HOST_SIZE]);
 
 /* The address by which other machines most likely reach a wildcard listener of `family`. */

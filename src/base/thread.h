@@ -46,11 +46,6 @@ static inline bool mw_latch_raised(const mw_latch *latch)
     return atomic_load(&latch->state) == MW_LATCH_RAISED;
 }
 
-static inline void mw_latch_reset(mw_latch *latch)
-{
-    atomic_store_explicit(&latch->state, MW_LATCH_DOWN, memory_order_relaxed);
-}
-
 /* The waiter may free the latch as soon as it is up: the wake-up uses only its address. */
 void mw_latch_raise(mw_latch *latch);
 bool mw_latch_wait(mw_latch *latch, int64_t deadline);
