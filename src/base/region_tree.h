@@ -12,6 +12,12 @@ typedef enum mw_right {
     MW_RIGHT_COUNT
 } mw_right;
 
+/* What a peer needs for such a request. */
+static inline mw_right mw_peer_right_for(mw_op op)
+{
+    return op == MW_WRITE ? MW_RIGHT_PEER_WRITE : MW_RIGHT_PEER_READ;
+}
+
 typedef struct mw_registration {
     struct mw_registration *child[2];
     /* For each right, the region below this node that grants it and ends last. */

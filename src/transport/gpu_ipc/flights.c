@@ -82,7 +82,7 @@ static bool step(walk *at)
     uint64_t remote = span->remote + at->offset;
     at->link->ipc->host->locate(at->link->ipc->core, local, &at->local);
     if (!at->grant || remote < at->grant->range.start || remote >= at->grant->range.end) {
-        mw_right right = at->slice->op == MW_WRITE ? MW_RIGHT_PEER_WRITE : MW_RIGHT_PEER_READ;
+        mw_right right = mw_peer_right_for(at->slice->op);
         mw_registration *range = mw_region_tree_holding(&at->link->grants, remote, right);
         at->grant = range ? mw_container_of(range, ipc_grant, range) : NULL;
     }

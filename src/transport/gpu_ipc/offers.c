@@ -58,7 +58,7 @@ static void warn_once(ipc_transport *ipc, const offer *unfit)
 
 bool ipc_lend(ipc_visitor *guest, mw_op op, uint64_t start, uint64_t length)
 {
-    mw_right right = op == MW_WRITE ? MW_RIGHT_PEER_WRITE : MW_RIGHT_PEER_READ;
+    mw_right right = mw_peer_right_for(op);
     for (uint64_t at = start; at - start < length;) {
         mw_registration *range = mw_region_tree_holding(&guest->ipc->offers, at, right);
         offer *found = range ? mw_container_of(range, offer, range) : NULL;

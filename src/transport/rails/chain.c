@@ -50,7 +50,7 @@ rails_lack rails_chain_begin(rails_chain *chain, rails_link *link, const rails_j
     chain->link = link;
     chain->slice = job->slice;
     chain->at = job->done;
-    chain->granted = (mw_coverage){&link->windows, rails_right_for(job->slice->op)};
+    chain->granted = (mw_coverage){&link->windows, mw_peer_right_for(job->slice->op)};
     return seek(chain) ? find_windows(chain) : RAILS_LACKS_NOTHING;
 }
 

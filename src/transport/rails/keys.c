@@ -59,7 +59,7 @@ mw_entry rails_keys_lacking(const rails_link *link, mw_op op, mw_entry span)
 {
     while (span.length > 0) {
         const mw_registration *range =
-            mw_region_tree_holding(&link->windows, span.remote, rails_right_for(op));
+            mw_region_tree_holding(&link->windows, span.remote, mw_peer_right_for(op));
         if (!range)
             break;
         uint64_t covered = MW_MIN(range->end - span.remote, span.length);

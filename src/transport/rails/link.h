@@ -269,9 +269,4 @@ uint64_t rails_key_import(rails_link *link, rails_far_window *window, const rail
 /* The span from its first byte for which there is no key; empty if there is none such. */
 mw_entry rails_keys_lacking(const rails_link *link, mw_op op, mw_entry span);
 
-static inline mw_right rails_right_for(mw_op op)
-{
-    return op == MW_WRITE ? MW_RIGHT_PEER_WRITE : MW_RIGHT_PEER_READ;
-}
-
 #endif

@@ -236,7 +236,7 @@ static void serve_note(visitor *guest, rails_verb verb, mw_reader *in)
 static void put_grants(visitor *guest, mw_writer *out, mw_op op, mw_entry span,
                        const mw_registration **last)
 {
-    mw_right right = op == MW_WRITE ? MW_RIGHT_PEER_WRITE : MW_RIGHT_PEER_READ;
+    mw_right right = mw_peer_right_for(op);
     for (uint64_t at = span.remote; at < span.remote + span.length; at = (*last)->end) {
         mw_registration *range = mw_region_tree_holding(&guest->rails->windows, at, right);
         if (!range || out->used - guest->line.message_start > MW_LINE_MOST_BODY_BYTES / 2)
