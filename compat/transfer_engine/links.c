@@ -17,23 +17,12 @@ static json_t *transports_of(const te_adapter *adapter)
     return transports;
 }
 
-static bool is_among(const char *name, const char *list)
-{
-    for (; list && *list; list += *list == ',') {
-        size_t length = strcspn(list, ",");
-        if (length == strlen(name) && strncmp(list, name, length) == 0)
-            return true;
-        list += length;
-    }
-    return false;
-}
-
 static const json_t *find_transport(const json_t *transports, const char *name)
 {
     for (size_t i = 0; i < json_array_size(transports); i++) {
         const json_t *each = json_array_get(transports, i);
         if (strcmp(json_string_value(json_object_get(each, "name")), name) == 0 ||
-            is_among(name, json_string_value(json_object_get(each, "aliases"))))
+            mw_list_has_word(json_string_value(json_object_get(each, "aliases")), name))
             return each;
     }
     return NULL;

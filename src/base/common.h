@@ -2,6 +2,7 @@
 #ifndef MW_BASE_COMMON_H
 #define MW_BASE_COMMON_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -29,6 +30,18 @@ static inline void mw_copy_printable(char *to, const uint8_t *from, size_t lengt
     for (size_t i = 0; i < length; i++)
         to[i] = (char)(from[i] >= ' ' && from[i] <= '~' ? from[i] : '?');
     to[length] = '\0';
+}
+
+/* Whether a list with commas has the word. NULL is an empty list. */
+static inline bool mw_list_has_word(const char *list, const char *word)
+{
+    for (size_t length = strlen(word); list && *list; list += *list == ',') {
+        size_t item_length = strcspn(list, ",");
+        if (item_length == length && strncmp(list, word, length) == 0)
+            return true;
+        list += item_length;
+    }
+    return false;
 }
 
 /* Addresses cross the wire as integers; this is the one place where they turn back. */

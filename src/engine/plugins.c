@@ -122,17 +122,6 @@ const mw_transport_host mw_host = {
 
 #define OPTION(ops, member) ((ops)->size > offsetof(mw_transport_ops, member) ? (ops)->member : 0)
 
-bool mw_list_has_word(const char *list, const char *word)
-{
-    for (size_t length = strlen(word); list && *list; list += *list == ',') {
-        size_t item_length = strcspn(list, ",");
-        if (item_length == length && strncmp(list, word, length) == 0)
-            return true;
-        list += item_length;
-    }
-    return false;
-}
-
 const char *mw_transport_unalias(const char *name)
 {
     for (const mw_transport_ops *const *ops = mw_builtin_transports; *ops; ops++) {

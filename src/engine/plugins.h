@@ -37,9 +37,6 @@ static inline const char *mw_transport_name_for(const mw_transport_ops *ops, boo
     return ops->adopt || !ops->mooncake_protocol ? ops->name : NULL;
 }
 
-/* Whether a list with commas has the word. */
-bool mw_list_has_word(const char *list, const char *word);
-
 /* The transport's own name, if `name` is another of its names; else `name`. */
 const char *mw_transport_unalias(const char *name);
 
