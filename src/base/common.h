@@ -24,9 +24,11 @@ static inline void mw_copy_text(char *to, size_t size, const char *text)
     to[length] = '\0';
 }
 
-/* A peer's text ends up in logs and messages, so it must not carry control characters. */
-static inline void mw_copy_printable(char *to, const uint8_t *from, size_t length)
+/* Likewise for a peer's text. It ends up in logs, so it must not carry control characters. */
+static inline void mw_copy_printable(char *to, size_t size, const void *text, size_t length)
 {
+    const uint8_t *from = text;
+    length = MW_MIN(length, size - 1);
     for (size_t i = 0; i < length; i++)
         to[i] = (char)(from[i] >= ' ' && from[i] <= '~' ? from[i] : '?');
     to[length] = '\0';

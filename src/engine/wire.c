@@ -112,7 +112,7 @@ static size_t decode_field(const field *layout, const uint8_t *at, size_t left, 
     if (value > left - 4 || (layout->kind == FIELD_TEXT && value >= layout->size))
         return 0;
     if (layout->kind == FIELD_TEXT) {
-        mw_copy_printable(member, at + 4, value);
+        mw_copy_printable(member, layout->size, at + 4, value);
     } else {
         message->payload = at + 4;
         message->payload_bytes = value;
@@ -168,6 +168,6 @@ void mw_region_record_decode(const uint8_t bytes[MW_REGION_RECORD_BYTES], mw_reg
                    .access = mw_load32(bytes + 24) == MW_READ_WRITE ? MW_READ_WRITE : MW_READ_ONLY},
         .serial = mw_load64(bytes + 8),
     };
-    mw_copy_printable(record->region.location, bytes + 32,
+    mw_copy_printable(record->region.location, sizeof record->region.location, bytes + 32,
                       strnlen((const char *)bytes + 32, MW_LABEL_SIZE - 1));
 }

@@ -36,7 +36,7 @@ static mw_status decode(json_t *object, mw_founder_card *card)
     card->ranks = (int)ranks;
     card->capacity = (int)capacity;
     card->verdict = (mw_status)verdict;
-    mw_copy_printable(card->cause, (const uint8_t *)cause, strnlen(cause, sizeof card->cause - 1));
+    mw_copy_printable(card->cause, sizeof card->cause, cause, strlen(cause));
     return mw_seat_decode(seat, 0, &card->seat);
 }
 

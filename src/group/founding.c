@@ -75,8 +75,7 @@ static mw_status withdraw(founding *self, mw_status verdict)
 {
     const char *cause = mw_last_error();
     self->own.verdict = verdict;
-    mw_copy_printable(self->own.cause, (const uint8_t *)cause,
-                      strnlen(cause, sizeof self->own.cause - 1));
+    mw_copy_printable(self->own.cause, sizeof self->own.cause, cause, strlen(cause));
     post_card(self);
     return mw_fail(verdict, "%s", self->own.cause);
 }

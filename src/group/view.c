@@ -134,7 +134,7 @@ static bool decode_whereabouts(json_t *record, mw_whereabouts *where)
     json_int_t incarnation = 0;
     if (json_unpack(record, "[sI]", &name, &incarnation) != 0 || strlen(name) >= MW_NAME_SIZE)
         return false;
-    mw_copy_printable(where->name, (const uint8_t *)name, strlen(name));
+    mw_copy_printable(where->name, sizeof where->name, name, strlen(name));
     where->incarnation = (uint64_t)incarnation;
     return true;
 }

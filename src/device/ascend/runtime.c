@@ -97,8 +97,7 @@ const char *cann_explain(const char *call, uint32_t code)
     const char *recent = cann.aclGetRecentErrMsg();
     char detail[160] = "";
     if (recent)
-        mw_copy_printable(detail, (const uint8_t *)recent,
-                          MW_MIN(strcspn(recent, "\r\n"), sizeof detail - 1));
+        mw_copy_printable(detail, sizeof detail, recent, strcspn(recent, "\r\n"));
     snprintf(text, sizeof text, "%s gave CANN error %u (%s)%s%s", call, code, cann_meaning(code),
              *detail ? ": " : "", detail);
     return text;

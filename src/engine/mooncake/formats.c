@@ -61,7 +61,7 @@ static mw_status conclude(const reader *in, json_t *object)
 
 static void copy_printable(char *to, size_t size, const char *from)
 {
-    mw_copy_printable(to, (const uint8_t *)from, strnlen(from, size - 1));
+    mw_copy_printable(to, size, from, strnlen(from, size - 1));
 }
 
 size_t mw_frame_head_encode(mw_frame_type type, size_t json_bytes, uint8_t *head)

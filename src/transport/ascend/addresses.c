@@ -103,8 +103,7 @@ static span without_comment(span line)
 static mw_status malformed(const char *file, unsigned number, unsigned device, span line)
 {
     char shown[80] = "";
-    mw_copy_printable(shown, (const uint8_t *)line.start,
-                      MW_MIN(length_of(line), sizeof shown - 1));
+    mw_copy_printable(shown, sizeof shown, line.start, length_of(line));
     return mw_fail(MW_ERR_INVALID, "%s, line %u: \"%s\" gives no usable IP address for device %u",
                    file, number, shown, device);
 }
@@ -208,8 +207,7 @@ static mw_status address_from_tool(unsigned device, ascend_ip *ip)
             return MW_OK;
         span line = trimmed(take_until(&output, '\n'));
         if (!said[0])
-            mw_copy_printable(said, (const uint8_t *)line.start,
-                              MW_MIN(length_of(line), sizeof said - 1));
+            mw_copy_printable(said, sizeof said, line.start, length_of(line));
     }
     return mw_fail(MW_ERR_NOT_FOUND,
                    "%s; and `hccn_tool -i %u -ip -g` gave none, nor with -inet6: it said \"%s\"",

@@ -306,7 +306,7 @@ static void on_trouble(ascend_link *link, mw_reader *in)
 {
     mw_reader text = mw_get_bytes(in);
     char cause[200];
-    mw_copy_printable(cause, text.at, MW_MIN(text.left, sizeof cause - 1));
+    mw_copy_printable(cause, sizeof cause, text.at, text.left);
     if (link->client) /* its server is up, so it can only have run out of memory */
         ascend_link_fail(link, MW_ERR_NO_MEMORY, "%s", cause);
     else

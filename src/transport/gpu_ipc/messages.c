@@ -47,7 +47,7 @@ void ipc_get_terms(mw_reader *in, ipc_terms *terms)
                        handle.left <= sizeof terms->handle.bytes);
     if (in->malformed)
         return;
-    mw_copy_printable(terms->vendor, vendor.at, vendor.left);
+    mw_copy_printable(terms->vendor, sizeof terms->vendor, vendor.at, vendor.left);
     terms->handle.size = (uint32_t)handle.left;
     memcpy(terms->handle.bytes, handle.at, handle.left);
 }

@@ -31,7 +31,7 @@ void rails_get_nic(mw_reader *in, rails_far_nic *nic)
 {
     *nic = (rails_far_nic){0};
     mw_reader name = mw_get_bytes(in);
-    mw_copy_printable(nic->name, name.at, MW_MIN(name.left, sizeof nic->name - 1));
+    mw_copy_printable(nic->name, sizeof nic->name, name.at, name.left);
     nic->state.address_count = mw_get_below(in, MW_MAX_NIC_ADDRESSES + 1);
     for (uint32_t i = 0; i < nic->state.address_count; i++)
         nic->state.addresses[i] = get_address(in);

@@ -83,7 +83,7 @@ static void hear_note(rails_link *link, rails_verb verb, mw_reader *in)
         rails_rail_accepted(link, rail, note.card);
     } else {
         char cause[128];
-        mw_copy_printable(cause, note.card.at, MW_MIN(note.card.left, sizeof cause - 1));
+        mw_copy_printable(cause, sizeof cause, note.card.at, note.card.left);
         rails_rail_break(link, rail, MW_FABRIC_BROKEN, cause);
     }
 }

@@ -43,8 +43,7 @@ static bool read_number(const json_t *value, uint32_t most, uint32_t *number)
 static void copy_member(char *to, size_t size, const json_t *object, const char *name)
 {
     const json_t *text = json_object_get(object, name);
-    mw_copy_printable(to, (const uint8_t *)json_string_value(text),
-                      MW_MIN(json_string_length(text), size - 1));
+    mw_copy_printable(to, size, json_string_value(text), json_string_length(text));
 }
 
 /* Mooncake negotiates nothing: its sequence numbers start at 0, and each end assumes the MTU. */
@@ -109,7 +108,7 @@ rails_far_nic *rdma_nics_decode(const json_t *descriptor, rails_topology *topolo
         const json_t *device = json_array_get(devices, i);
         const char *name = text_of(device, "name");
         mw_nic_state *state = &nics[i].state;
-        mw_copy_printable(nics[i].name, (const uint8_t *)name, strnlen(name, MW_NIC_NAME_SIZE - 1));
+        mw_copy_printable(nics[i].name, sizeof nics[i].name, name, strlen(name));
         memcpy(topology->sites[i].name, nics[i].name, MW_NIC_NAME_SIZE);
         topology->sites[i].numa_node = -1;
         state->address_count =
