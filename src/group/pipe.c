@@ -120,9 +120,13 @@ void mw_pipe_acknowledge(mw_pipe *pipe)
 const mw_receipt *mw_pipe_read_receipt(mw_pipe *pipe)
 {
     char *inbox = atomic_load(&pipe->inbox);
-    if (inbox && atomic_load(word_at(inbox + offsetof(mw_receipt, check))) != pipe->heard.check) {
-        mw_receipt receipt;
-        memcpy(&receipt, inbox, sizeof receipt);
+    if (!inbox)
+        return &pipe->heard;
+    /* Only the check that was acquired counts. A later receipt, seen by the copy alone, would not
+     * order the other end's reads of a slot before our next writes to it. */
+    mw_receipt receipt = {.check = atomic_load(word_at(inbox + offsetof(mw_receipt, check)))};
+    if (receipt.check != pipe->heard.check) {
+        memcpy(&receipt, inbox, offsetof(mw_receipt, check));
         if (receipt.check == check_of(pipe, &receipt, offsetof(mw_receipt, check)))
             pipe->heard = receipt;
     }
