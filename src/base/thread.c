@@ -103,6 +103,13 @@ void mw_bell_ring(mw_bell *bell)
     futex_wake_all(&bell->rings, ACROSS_PROCESSES);
 }
 
+void mw_bell_publish_and_ring(mw_bell *bell)
+{
+    /* Changes nothing, but a listener that comes later acquires the caller's stores from it. */
+    atomic_fetch_add(&bell->listeners, 0);
+    mw_bell_ring(bell);
+}
+
 bool mw_bell_await(mw_bell *bell, bool (*holds)(void *context), void *context, int64_t deadline)
 {
     atomic_fetch_add(&bell->listeners, 1);

@@ -60,6 +60,9 @@ typedef struct mw_bell {
 
 void mw_bell_ring(mw_bell *bell);
 
+/* For a condition that was published by stores of any order. It costs a write to the bell. */
+void mw_bell_publish_and_ring(mw_bell *bell);
+
 /* Sleeps until `holds` returns true, or returns false at the deadline. */
 bool mw_bell_await(mw_bell *bell, bool (*holds)(void *context), void *context, int64_t deadline);
 

@@ -106,6 +106,6 @@ mw_status mw_engine_wake(mw_engine engine)
     mw_core *core = mw_core_enter(engine);
     if (!core)
         return MW_ERR_HANDLE;
-    mw_bell_ring(core->write_arrived);
+    mw_bell_publish_and_ring(core->write_arrived);
     return mw_core_leave(core, MW_OK);
 }

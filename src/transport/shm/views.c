@@ -172,7 +172,7 @@ static bool copy_announced(shm_lane *lane, const mw_slice *slice)
             break;
         span = copy_run(range, span, slice, streamer);
     }
-    atomic_store(&lane->ring->copying, 0);
+    atomic_store(&lane->ring->copying, 0); /* also orders the data before the ring */
     return span == end;
 }
 
@@ -262,9 +262,7 @@ void shm_lease_signal(void *lease)
 {
     shm_presence *presence = ((const view *)lease)->connection->presence.address;
     mw_streaming_fence();
-    /* Changes nothing, but orders the caller's stores before the look at the listeners. */
-    atomic_fetch_add(&presence->write_arrived.listeners, 0);
-    mw_bell_ring(&presence->write_arrived);
+    mw_bell_publish_and_ring(&presence->write_arrived);
 }
 
 void shm_unmap(void *lease)
