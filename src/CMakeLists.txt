@@ -1,6 +1,6 @@
 file(GLOB core_sources CONFIGURE_DEPENDS base/*.c engine/*.c engine/*/*.c transport/*.c
      transport/rails/*.c metadata/*.c group/*.c ep/*.c)
-list(FILTER core_sources EXCLUDE REGEX "metadata/web\\.c$") # Only modules may need libcurl.
+list(FILTER core_sources EXCLUDE REGEX "metadata/web(_reply)?\\.c$") # Only modules may need libcurl.
 add_library(moonwire_core OBJECT ${core_sources})
 target_include_directories(moonwire_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 # Fused multiply-adds would make sums differ from one processor to the next.

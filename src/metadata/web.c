@@ -3,30 +3,16 @@
 #include <fcntl.h>
 #include <pthread.h>
 
-/* Room for the largest value in base64. */
-enum { MOST_REPLY_BYTES = 2 * MW_MAX_VALUE_BYTES, EXCERPT_BYTES = 160 };
-
-static size_t on_body(const char *data, size_t one, size_t bytes, void *client)
+static size_t on_body(const char *data, size_t one, size_t bytes, void *reply)
 {
     (void)one;
-    web_client *web = client;
-    char *grown =
-        web->bytes + bytes <= MOST_REPLY_BYTES ? realloc(web->body, web->bytes + bytes + 1) : NULL;
-    if (!grown)
-        return 0;
-    memcpy(grown + web->bytes, data, bytes);
-    web->body = grown;
-    web->bytes += bytes;
-    grown[web->bytes] = '\0';
-    return bytes;
+    return web_reply_add_body(reply, data, bytes) ? bytes : 0;
 }
 
-static size_t on_header(const char *line, size_t one, size_t bytes, void *client)
+static size_t on_header(const char *line, size_t one, size_t bytes, void *reply)
 {
     (void)one;
-    web_client *web = client;
-    if (bytes < sizeof web->head - strlen(web->head))
-        strncat(web->head, line, bytes);
+    web_reply_add_line(reply, line, bytes);
     return bytes;
 }
 
@@ -54,9 +40,9 @@ mw_status web_open(web_client *web, const mw_store_config *config)
     curl_easy_setopt(web->curl, CURLOPT_PROXY, "");
     curl_easy_setopt(web->curl, CURLOPT_SOCKOPTFUNCTION, on_socket);
     curl_easy_setopt(web->curl, CURLOPT_WRITEFUNCTION, on_body);
-    curl_easy_setopt(web->curl, CURLOPT_WRITEDATA, web);
+    curl_easy_setopt(web->curl, CURLOPT_WRITEDATA, &web->reply);
     curl_easy_setopt(web->curl, CURLOPT_HEADERFUNCTION, on_header);
-    curl_easy_setopt(web->curl, CURLOPT_HEADERDATA, web);
+    curl_easy_setopt(web->curl, CURLOPT_HEADERDATA, &web->reply);
     const char *authorities = config->text_setting(config, "metadata_ca_file");
     if (*authorities)
         curl_easy_setopt(web->curl, CURLOPT_CAINFO, authorities);
@@ -67,7 +53,7 @@ void web_close(web_client *web)
 {
     curl_easy_cleanup(web->curl);
     curl_slist_free_all(web->headers);
-    free(web->body);
+    free(web->reply.body);
 }
 
 static void add_line(web_client *web, const char *line)
@@ -95,7 +81,7 @@ static mw_status perform(web_client *web)
     curl_easy_setopt(web->curl, CURLOPT_ERRORBUFFER, cause);
     CURLcode result = curl_easy_perform(web->curl);
     curl_easy_setopt(web->curl, CURLOPT_ERRORBUFFER, NULL);
-    curl_easy_getinfo(web->curl, CURLINFO_RESPONSE_CODE, &web->code);
+    curl_easy_getinfo(web->curl, CURLINFO_RESPONSE_CODE, &web->reply.code);
     curl_easy_getinfo(web->curl, CURLINFO_REQUEST_SIZE, &request_bytes);
     web->sent = request_bytes > 0;
     if (result == CURLE_OK)
@@ -110,10 +96,7 @@ static mw_status perform(web_client *web)
 mw_status web_request(web_client *web, const char *method, const char *url, const void *body,
                       size_t bytes, int64_t timeout_ms)
 {
-    free(web->body);
-    web->body = calloc(1, 1);
-    web->bytes = 0;
-    web->head[0] = '\0';
+    bool has_room = web_reply_clear(&web->reply);
     web->sent = false;
     curl_easy_setopt(web->curl, CURLOPT_HTTPGET, 1L);
     if (body) {
@@ -124,7 +107,7 @@ mw_status web_request(web_client *web, const char *method, const char *url, cons
     curl_easy_setopt(web->curl, CURLOPT_HTTPHEADER, web->headers);
     curl_easy_setopt(web->curl, CURLOPT_TIMEOUT_MS, (long)MW_MAX(timeout_ms, 1));
     /* Without its headers a conditional write would go out as a plain one. */
-    bool prepared = web->body && !web->out_of_memory &&
+    bool prepared = has_room && !web->out_of_memory &&
                     curl_easy_setopt(web->curl, CURLOPT_CUSTOMREQUEST, method) == CURLE_OK &&
                     curl_easy_setopt(web->curl, CURLOPT_URL, url) == CURLE_OK;
     mw_status status = prepared ? perform(web) : store_no_memory(web->config);
@@ -132,28 +115,4 @@ mw_status web_request(web_client *web, const char *method, const char *url, cons
     web->headers = NULL;
     web->out_of_memory = false;
     return status;
-}
-
-bool web_reply_header(const web_client *web, const char *name, char *value, size_t size)
-{
-    char start[64];
-    snprintf(start, sizeof start, "\n%s:", name);
-    const char *at = strcasestr(web->head, start);
-    if (!at)
-        return false;
-    at += strlen(start);
-    at += strspn(at, " \t");
-    mw_copy_text(value, MW_MIN(size, strcspn(at, "\r\n") + 1), at);
-    return true;
-}
-
-const char *web_excerpt(web_client *web)
-{
-    web->bytes = MW_MIN(web->bytes, EXCERPT_BYTES);
-    for (size_t i = 0; i < web->bytes; i++) {
-        if (web->body[i] < ' ' || web->body[i] > '~')
-            web->body[i] = ' ';
-    }
-    web->body[web->bytes] = '\0';
-    return web->body;
 }

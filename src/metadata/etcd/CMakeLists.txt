@@ -1,1 +1,1 @@
-moonwire_module(etcd NEEDS libcurl SOURCES ../web.c LINK PkgConfig::JANSSON)
+moonwire_module(etcd NEEDS libcurl SOURCES ../web.c ../web_reply.c LINK PkgConfig::JANSSON)

@@ -1,6 +1,7 @@
 /* etcd v3. Its JSON leaves out whatever is empty, zero or false, and has numbers as strings. */
 #include "base64.h"
 #include "gateway.h"
+#include "replies.h"
 
 static json_t *encode_key(const char *key)
 {
@@ -14,23 +15,8 @@ static mw_status look_up(gateway *etcd, const char *key, bool keys_only, json_t 
     mw_status status = gateway_call(
         etcd, "kv/range", json_pack("{s:o, s:b}", "key", encode_key(key), "keys_only", keys_only),
         SAFE_TO_REPEAT, reply);
-    *record = json_array_get(json_object_get(*reply, "kvs"), 0);
+    *record = etcd_record_in(*reply);
     return status == MW_OK && !*record ? MW_ERR_NOT_FOUND : status;
-}
-
-static mw_status decode_value(const mw_store_config *config, const json_t *record, char **value,
-                              size_t *bytes)
-{
-    const char *text = json_string_value(json_object_get(record, "value"));
-    char *decoded = calloc(1, text ? strlen(text) + 1 : 1);
-    if (!decoded)
-        return store_no_memory(config);
-    if (!base64_decode(text ? text : "", decoded, bytes)) {
-        free(decoded);
-        return store_fail(config, MW_ERR_METADATA, "it sent a value that is not base64");
-    }
-    *value = decoded;
-    return MW_OK;
 }
 
 static mw_status etcd_get(void *store, const char *key, char **value, size_t *bytes)
@@ -40,7 +26,7 @@ static mw_status etcd_get(void *store, const char *key, char **value, size_t *by
     const json_t *record = NULL;
     mw_status status = look_up(etcd, key, false, &reply, &record);
     if (status == MW_OK)
-        status = decode_value(etcd->web.config, record, value, bytes);
+        status = etcd_read_value(etcd->web.config, record, value, bytes);
     json_decref(reply);
     return status;
 }

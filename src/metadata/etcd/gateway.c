@@ -1,9 +1,7 @@
 #include "gateway.h"
 
 #include "base/clock.h"
-
-/* gRPC's codes. */
-enum { PERMISSION_DENIED = 7, RESOURCE_EXHAUSTED = 8, UNAUTHENTICATED = 16 };
+#include "replies.h"
 
 mw_status gateway_open(gateway *etcd, const mw_store_config *config)
 {
@@ -23,26 +21,6 @@ void gateway_close(gateway *etcd)
     json_decref(etcd->token);
 }
 
-static mw_status read_error(web_client *web, const json_t *reply)
-{
-    /* A stream's error lies one level down. */
-    const json_t *error = json_object_get(reply, "error");
-    error = json_is_object(error) ? error : reply;
-    const char *message = json_string_value(json_object_get(error, "message"));
-    if (!message)
-        return store_fail(web->config, MW_ERR_METADATA,
-                          "it is not etcd 3.4 or later, with its JSON gateway on: %ld %s",
-                          web->code, web_excerpt(web));
-    json_int_t code = json_integer_value(json_object_get(error, "code"));
-    if (code == PERMISSION_DENIED || code == UNAUTHENTICATED ||
-        strstr(message, "authentication failed") || strstr(message, "user name is empty") ||
-        strstr(message, "auth store is old"))
-        return store_fail(web->config, MW_ERR_DENIED,
-                          "%.160s; check MOONWIRE_ETCD_USER and MOONWIRE_ETCD_PASSWORD", message);
-    bool too_large = code == RESOURCE_EXHAUSTED || strstr(message, "too large");
-    return store_fail(web->config, too_large ? MW_ERR_LIMIT : MW_ERR_METADATA, "%.160s", message);
-}
-
 static mw_status post(gateway *etcd, const char *call, const json_t *request, int64_t deadline,
                       json_t **reply)
 {
@@ -59,17 +37,7 @@ static mw_status post(gateway *etcd, const char *call, const json_t *request, in
     mw_status status =
         web_request(web, "POST", url, body, bytes, (deadline - mw_now()) / MW_MILLISECOND);
     free(body);
-    if (status != MW_OK)
-        return status;
-    json_t *parsed = json_loadb(web->body, web->bytes, JSON_DISABLE_EOF_CHECK, NULL);
-    if (web->code == 200 &&
-        (json_object_get(parsed, "header") || json_object_get(parsed, "result"))) {
-        *reply = parsed;
-        return MW_OK;
-    }
-    status = read_error(web, parsed);
-    json_decref(parsed);
-    return status;
+    return status == MW_OK ? etcd_read_reply(web->config, &web->reply, reply) : status;
 }
 
 static mw_status log_in(gateway *etcd, int64_t deadline)
@@ -85,14 +53,14 @@ static mw_status log_in(gateway *etcd, int64_t deadline)
     if (!request)
         return store_fail(config, MW_ERR_INVALID, "the user and the password must be UTF-8");
     json_t *reply = NULL;
-    etcd->web.code = 0;
+    etcd->web.reply.code = 0;
     mw_status status = post(etcd, "auth/authenticate", request, deadline, &reply);
-    json_t *token = json_object_get(reply, "token");
-    etcd->token = json_is_string(token) ? json_incref(token) : NULL;
+    etcd->token = json_incref(etcd_token_in(reply));
     json_decref(reply);
     json_decref(request);
     /* So that passwords can be handed out before the cluster starts to demand them. */
-    if (status == MW_ERR_METADATA && etcd->web.code != 0 && strstr(etcd->web.body, "not enabled"))
+    if (status == MW_ERR_METADATA && etcd->web.reply.code != 0 &&
+        strstr(etcd->web.reply.body, "not enabled"))
         status = MW_OK;
     etcd->logged_in = status == MW_OK;
     etcd->web.sent = false; /* the call itself has not been */

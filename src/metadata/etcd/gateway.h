@@ -1,4 +1,4 @@
-/* Calls to etcd's JSON gateway: choosing an endpoint, logging in, and reading errors. */
+/* Calls to etcd's JSON gateway: choosing an endpoint, and logging in. */
 #ifndef MW_METADATA_ETCD_GATEWAY_H
 #define MW_METADATA_ETCD_GATEWAY_H
 

@@ -1,1 +1,1 @@
-moonwire_module(http NEEDS libcurl SOURCES ../web.c)
+moonwire_module(http NEEDS libcurl SOURCES ../web.c ../web_reply.c)

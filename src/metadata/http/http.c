@@ -1,6 +1,7 @@
 /* An HTTP metadata server, Mooncake's or ours. */
 #include "metadata/http/extensions.h"
 #include "metadata/web.h"
+#include "replies.h"
 
 typedef struct http_store {
     web_client web;
@@ -48,31 +49,10 @@ static mw_status send_once(http_store *store, const char *url, request_head head
     mw_status status = web_request(web, head.method, url, body, bytes, web->config->timeout_ms);
     char version[8];
     if (status == MW_OK)
-        store->extended = web_reply_header(web, HEADER_VERSION, version, sizeof version);
-    if (!web_reply_header(web, HEADER_NONCE, store->nonce, sizeof store->nonce))
+        store->extended = web_reply_header(&web->reply, HEADER_VERSION, version, sizeof version);
+    if (!web_reply_header(&web->reply, HEADER_NONCE, store->nonce, sizeof store->nonce))
         store->nonce[0] = '\0';
     return status;
-}
-
-static mw_status status_of(web_client *web)
-{
-    switch (web->code) {
-    case 400:
-        return strstr(web->body, "Duplicate") ? MW_ERR_CONFLICT : MW_ERR_METADATA;
-    case 401:
-    case 403:
-        return MW_ERR_DENIED;
-    case 404:
-        return MW_ERR_NOT_FOUND;
-    case 412:
-        return MW_ERR_CONFLICT;
-    case 413:
-    case 414:
-    case 507:
-        return MW_ERR_LIMIT;
-    default:
-        return MW_ERR_METADATA;
-    }
 }
 
 static mw_status call(http_store *store, request_head head, const void *body, size_t bytes)
@@ -85,14 +65,10 @@ static mw_status call(http_store *store, request_head head, const void *body, si
     if (!url)
         return store_no_memory(web->config);
     mw_status status = send_once(store, url, head, body, bytes);
-    if (status == MW_OK && web->code == 401 && web->config->secret && *store->nonce)
+    if (status == MW_OK && web->reply.code == 401 && web->config->secret && *store->nonce)
         status = send_once(store, url, head, body, bytes); /* now with a fresh nonce */
     free(url);
-    if (status != MW_OK || web->code == 200)
-        return status;
-    status = status_of(web);
-    return store_fail(web->config, status, "it answered %s with %ld: %s", head.method, web->code,
-                      web_excerpt(web));
+    return status == MW_OK ? http_read_reply(web->config, head.method, &web->reply) : status;
 }
 
 static request_head plain(const char *method, const char *key)
@@ -105,9 +81,9 @@ static mw_status http_get(void *handle, const char *key, char **value, size_t *b
     http_store *store = handle;
     mw_status status = call(store, plain("GET", key), NULL, 0);
     if (status == MW_OK) {
-        *value = store->web.body;
-        *bytes = store->web.bytes;
-        store->web.body = NULL;
+        *value = store->web.reply.body;
+        *bytes = store->web.reply.bytes;
+        store->web.reply.body = NULL;
     }
     return status;
 }

@@ -1,6 +1,7 @@
 /* Redis, through the calls that hiredis 0.14 and 1.x have in common. */
 #include "address.h"
 #include "metadata/module.h"
+#include "refusal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -43,17 +44,6 @@ static mw_status lost(redis_store *store, const char *remedy)
     return MW_ERR_METADATA;
 }
 
-static mw_status refused(const redis_store *store, const char *error, bool logging_in)
-{
-    static const char remedy[] = "check MOONWIRE_REDIS_USER and MOONWIRE_REDIS_PASSWORD";
-    if (logging_in) /* Its own words may quote the password. */
-        return store_fail(store->config, MW_ERR_DENIED, "it refused the password; %s", remedy);
-    if (strncmp(error, "NOAUTH", 6) == 0 || strncmp(error, "NOPERM", 6) == 0)
-        return store_fail(store->config, MW_ERR_DENIED, "%.160s; %s", error, remedy);
-    return store_fail(store->config, strstr(error, "OOM") ? MW_ERR_LIMIT : MW_ERR_METADATA,
-                      "%.160s", error);
-}
-
 /* With `kept`, gives the reply, which the caller frees. */
 static mw_status ask(redis_store *store, redisReply **kept, const char *format, ...)
 {
@@ -65,7 +55,7 @@ static mw_status ask(redis_store *store, redisReply **kept, const char *format, 
         return lost(store, "");
     mw_status status = MW_OK;
     if (reply->type == REDIS_REPLY_ERROR)
-        status = refused(store, reply->str, strncmp(format, "AUTH", 4) == 0);
+        status = redis_read_refusal(store->config, reply->str, strncmp(format, "AUTH", 4) == 0);
     if (status == MW_OK && kept)
         *kept = reply;
     else

@@ -1,0 +1,9 @@
+/* What an error from Redis means. hiredis has parsed the reply. */
+#ifndef MW_METADATA_REDIS_REFUSAL_H
+#define MW_METADATA_REDIS_REFUSAL_H
+
+#include "metadata/module.h"
+
+mw_status redis_read_refusal(const mw_store_config *config, const char *error, bool logging_in);
+
+#endif
