@@ -1,0 +1,122 @@
+#include "requests.h"
+
+#include <stdlib.h>
+
+enum { MOST_LIFETIME_DIGITS = 12 };
+
+static const verdict not_found = {HTTP_NOT_FOUND, "metadata not found"};
+const verdict verdict_too_large = {HTTP_TOO_LARGE, "the value is over the size limit"};
+static const verdict full = {HTTP_INSUFFICIENT_STORAGE,
+                             "the server is full; raise --max_keys or --max_total_size"};
+
+void upload_discard(records *table, upload *incoming)
+{
+    table->bytes -= incoming->bytes;
+    free(incoming->body);
+    incoming->body = NULL;
+    incoming->bytes = 0;
+}
+
+void upload_receive(records *table, upload *incoming, const char *data, size_t bytes)
+{
+    if (incoming->refusal)
+        return;
+    if (bytes > table->limits->max_value_bytes - incoming->bytes) {
+        incoming->refusal = &verdict_too_large;
+    } else if (!records_reserve(table, bytes)) {
+        incoming->refusal = &full;
+    } else {
+        incoming->bytes += bytes;
+        char *grown = realloc(incoming->body, incoming->bytes);
+        if (grown) {
+            memcpy(grown + incoming->bytes - bytes, data, bytes);
+            incoming->body = grown;
+            return;
+        }
+        incoming->refusal = &full;
+    }
+    upload_discard(table, incoming);
+}
+
+/* ---- The methods ---------------------------------------------------------------------------- */
+
+static bool meets_conditions(const request_head *head, const record *existing)
+{
+    if (*head->if_none_match && existing)
+        return false;
+    if (!*head->if_match || !existing)
+        return !*head->if_match;
+    char etag[ETAG_SIZE];
+    format_etag(existing->value, existing->bytes, etag);
+    return strcmp(head->if_match, etag) == 0 || strcmp(head->if_match, "*") == 0;
+}
+
+/* A Mooncake node counts on this refusal to learn that its name is taken. */
+static bool takes_a_name(const request_head *head, const record *existing, const upload *incoming)
+{
+    return existing && !*head->if_match && strstr(head->key, "rpc_meta") &&
+           (existing->bytes != incoming->bytes ||
+            (incoming->body && memcmp(existing->value, incoming->body, incoming->bytes) != 0));
+}
+
+static verdict put(records *table, const request_head *head, int64_t lifetime_ms, upload *incoming)
+{
+    record *kept = records_put(table, head->key, incoming->body, incoming->bytes);
+    if (!kept)
+        return full;
+    *incoming = (upload){0};
+    records_set_lifetime(table, kept, lifetime_ms);
+    return (verdict){HTTP_OK, "metadata updated"};
+}
+
+static verdict carry_out(records *table, const request_head *head, upload *incoming)
+{
+    size_t digits = strspn(head->lifetime, "0123456789");
+    if (head->lifetime[digits] || digits > MOST_LIFETIME_DIGITS)
+        return (verdict){HTTP_BAD_REQUEST, HEADER_LIFETIME " must be a whole number"};
+    if (*head->if_none_match && strcmp(head->if_none_match, "*") != 0)
+        return (verdict){HTTP_BAD_REQUEST, "If-None-Match must be *"};
+    int64_t lifetime_ms = strtoll(head->lifetime, NULL, 10);
+    record *existing = records_find(table, head->key);
+    if (!meets_conditions(head, existing))
+        return (verdict){HTTP_PRECONDITION_FAILED, "the condition does not hold"};
+
+    if (strcmp(head->method, "PUT") == 0)
+        return takes_a_name(head, existing, incoming)
+                   ? (verdict){HTTP_BAD_REQUEST, "Duplicate rpc_meta key not allowed"}
+                   : put(table, head, lifetime_ms, incoming);
+    if (!existing)
+        return not_found;
+    if (strcmp(head->method, "GET") == 0)
+        return (verdict){HTTP_OK, .found = existing};
+    if (strcmp(head->method, "PATCH") == 0) {
+        records_set_lifetime(table, existing, lifetime_ms);
+        return (verdict){HTTP_OK, "metadata renewed"};
+    }
+    records_remove(table, existing);
+    return (verdict){HTTP_OK, "metadata deleted"};
+}
+
+/* ---- Requests ------------------------------------------------------------------------------- */
+
+verdict request_judge(records *table, gate *door, const request *asked, upload *incoming)
+{
+    if (strcmp(asked->path, "/health") == 0)
+        return (verdict){HTTP_OK, "OK"};
+    if (strcmp(asked->path, "/metadata") != 0)
+        return (verdict){HTTP_NOT_FOUND, "the paths are /metadata and /health"};
+    const request_head *head = &asked->head;
+    bool renews = strcmp(head->method, "PATCH") == 0 && *head->lifetime;
+    if (!renews && strcmp(head->method, "GET") != 0 && strcmp(head->method, "PUT") != 0 &&
+        strcmp(head->method, "DELETE") != 0)
+        return (verdict){HTTP_METHOD_NOT_ALLOWED, "method not allowed"};
+    if (!head->key || asked->key_bytes == 0 || strlen(head->key) != asked->key_bytes)
+        return (verdict){HTTP_BAD_REQUEST, "give a key, with no NUL in it: /metadata?key=KEY"};
+    if (asked->key_bytes > MW_MAX_KEY_BYTES)
+        return (verdict){HTTP_URI_TOO_LONG, "the key is over the limit of 1024 bytes"};
+    if (incoming->refusal)
+        return *incoming->refusal;
+    if (door && !gate_admits(door, head, asked->proof, incoming->body, incoming->bytes))
+        return (verdict){HTTP_UNAUTHORIZED, "it needs the same MOONWIRE_SECRET as the server"};
+    return carry_out(table, head, incoming);
+}

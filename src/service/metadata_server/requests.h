@@ -1,0 +1,48 @@
+/* Mooncake's HTTP metadata interface, with lifetimes, conditions and a secret: from a request that
+ * the web server has taken apart, to its verdict. */
+#ifndef MW_METADATA_SERVER_REQUESTS_H
+#define MW_METADATA_SERVER_REQUESTS_H
+
+#include "gate.h"
+#include "metadata/records.h"
+
+enum {
+    HTTP_OK = 200,
+    HTTP_BAD_REQUEST = 400,
+    HTTP_UNAUTHORIZED = 401,
+    HTTP_NOT_FOUND = 404,
+    HTTP_METHOD_NOT_ALLOWED = 405,
+    HTTP_PRECONDITION_FAILED = 412,
+    HTTP_TOO_LARGE = 413,
+    HTTP_URI_TOO_LONG = 414,
+    HTTP_INSUFFICIENT_STORAGE = 507,
+};
+
+typedef struct verdict {
+    unsigned code;
+    const char *text;
+    const record *found; /* in place of the text */
+} verdict;
+
+extern const verdict verdict_too_large;
+
+typedef struct upload {
+    char *body;
+    size_t bytes;
+    const verdict *refusal; /* the rest is then discarded, since an answer must wait for it */
+} upload;
+
+/* Its bytes count against the table's limits until it is stored or discarded. */
+void upload_receive(records *table, upload *incoming, const char *data, size_t bytes);
+void upload_discard(records *table, upload *incoming);
+
+typedef struct request {
+    const char *path, *proof;
+    request_head head; /* whose key is NULL if there is none */
+    size_t key_bytes;
+} request;
+
+/* Carries it out if it is in order. `door` is NULL without a secret. */
+verdict request_judge(records *table, gate *door, const request *asked, upload *incoming);
+
+#endif
