@@ -5,7 +5,6 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <ifaddrs.h>
-#include <net/if.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -171,6 +170,13 @@ void mw_address_host(const mw_address *address, char host[MW_HOST_SIZE])
         mw_copy_text(host, MW_HOST_SIZE, "unknown");
 }
 
+void mw_default_interface_in(const char *route, char name[IF_NAMESIZE])
+{
+    size_t length = strcspn(route, "\t");
+    bool is_default = length < IF_NAMESIZE && strncmp(route + length, "\t00000000\t", 10) == 0;
+    mw_copy_text(name, is_default ? length + 1 : 1, route);
+}
+
 static void find_default_interface(char name[IF_NAMESIZE])
 {
     name[0] = '\0';
@@ -178,11 +184,8 @@ static void find_default_interface(char name[IF_NAMESIZE])
     if (!routes)
         return;
     char line[256];
-    while (name[0] == '\0' && fgets(line, sizeof line, routes)) {
-        size_t length = strcspn(line, "\t");
-        if (length < IF_NAMESIZE && strncmp(line + length, "\t00000000\t", 10) == 0)
-            mw_copy_text(name, length + 1, line);
-    }
+    while (name[0] == '\0' && fgets(line, sizeof line, routes))
+        mw_default_interface_in(line, name);
     fclose(routes);
 }
 

@@ -4,6 +4,7 @@
 
 #include <moonwire/moonwire.h>
 
+#include <net/if.h>
 #include <netinet/in.h>
 #include <stdbool.h>
 #include <sys/socket.h>
@@ -44,6 +45,9 @@ bool mw_address_is_wildcard(const mw_address *address);
 bool mw_address_is_loopback(const mw_address *address);
 bool mw_address_is_ours(const mw_address *address); /* or a wildcard */
 void mw_address_host(const mw_address *address, char host[MW_HOST_SIZE]);
+
+/* The interface in a line of /proc/net/route, or "" unless that is a default route. Pure. */
+void mw_default_interface_in(const char *route, char name[IF_NAMESIZE]);
 
 /* The address by which other machines most likely reach a wildcard listener of `family`. */
 void mw_reachable_host(int family, char host[MW_HOST_SIZE]);

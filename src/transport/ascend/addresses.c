@@ -171,8 +171,9 @@ static mw_status address_in_file(const char *path, unsigned device, ascend_ip *i
     return status;
 }
 
-static bool address_in_output(span output, ascend_ip *ip)
+bool ascend_address_in_output(const char *text, size_t bytes, ascend_ip *ip)
 {
+    span output = {text, text + bytes};
     while (output.start < output.end) {
         span line = trimmed(take_until(&output, '\n'));
         if ((take_prefix(&line, "ipaddr:") || take_prefix(&line, "ipv6_address:")) &&
@@ -202,10 +203,9 @@ static mw_status address_from_tool(unsigned device, ascend_ip *ip)
                            mw_last_error(), device,
                            error == ETIMEDOUT ? "it did not answer in time" : mw_errno_text(error));
 
-        span output = {text, text + bytes};
-        if (address_in_output(output, ip))
+        if (ascend_address_in_output(text, bytes, ip))
             return MW_OK;
-        span line = trimmed(take_until(&output, '\n'));
+        span line = trimmed(take_until(&(span){text, text + bytes}, '\n'));
         if (!said[0])
             mw_copy_printable(said, sizeof said, line.start, length_of(line));
     }

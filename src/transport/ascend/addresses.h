@@ -5,6 +5,7 @@
 #include <moonwire/status.h>
 
 #include <netinet/in.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -19,7 +20,10 @@ typedef struct ascend_ip {
 mw_status ascend_address_in(const char *text, size_t bytes, const char *file, unsigned device,
                             ascend_ip *ip);
 
-/* The same for the file at `path`. If that cannot be read or lacks the device, asks hccn_tool,
+/* Looks in what `hccn_tool -ip -g` has printed. */
+bool ascend_address_in_output(const char *text, size_t bytes, ascend_ip *ip);
+
+/* Looks in the hccn.conf at `path`. If that cannot be read or lacks the device, asks hccn_tool,
  * which may take a few seconds. */
 mw_status ascend_find_address(const char *path, unsigned device, ascend_ip *ip);
 
