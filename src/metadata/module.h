@@ -13,6 +13,15 @@
 #define store_fail(config, status, ...) ((config)->host->explain(__VA_ARGS__), (status))
 #define store_no_memory(config) store_fail(config, MW_ERR_NO_MEMORY, "out of memory")
 
+enum { STORE_QUOTE_SIZE = 161 };
+
+/* The start of a server's own words, fit for a message. */
+static inline const char *store_quote(const char *words, char quote[STORE_QUOTE_SIZE])
+{
+    mw_copy_printable(quote, (const uint8_t *)words, strnlen(words, STORE_QUOTE_SIZE - 1));
+    return quote;
+}
+
 /* The URL's if it has any, and else the settings'. */
 static inline const char *store_credential(const mw_store_config *config, const char *from_url,
                                            const char *setting)

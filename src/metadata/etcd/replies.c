@@ -15,14 +15,16 @@ static mw_status read_error(const mw_store_config *config, web_reply *reply, con
         return store_fail(config, MW_ERR_METADATA,
                           "it is not etcd 3.4 or later, with its JSON gateway on: %ld %s",
                           reply->code, web_reply_excerpt(reply));
+    char quote[STORE_QUOTE_SIZE];
+    store_quote(message, quote);
     json_int_t code = json_integer_value(json_object_get(error, "code"));
     if (code == PERMISSION_DENIED || code == UNAUTHENTICATED ||
         strstr(message, "authentication failed") || strstr(message, "user name is empty") ||
         strstr(message, "auth store is old"))
         return store_fail(config, MW_ERR_DENIED,
-                          "%.160s; check MOONWIRE_ETCD_USER and MOONWIRE_ETCD_PASSWORD", message);
+                          "%s; check MOONWIRE_ETCD_USER and MOONWIRE_ETCD_PASSWORD", quote);
     bool too_large = code == RESOURCE_EXHAUSTED || strstr(message, "too large");
-    return store_fail(config, too_large ? MW_ERR_LIMIT : MW_ERR_METADATA, "%.160s", message);
+    return store_fail(config, too_large ? MW_ERR_LIMIT : MW_ERR_METADATA, "%s", quote);
 }
 
 mw_status etcd_read_reply(const mw_store_config *config, web_reply *reply, json_t **json)
