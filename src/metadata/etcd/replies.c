@@ -43,7 +43,11 @@ mw_status etcd_read_reply(const mw_store_config *config, web_reply *reply, json_
 json_t *etcd_token_in(const json_t *json)
 {
     json_t *token = json_object_get(json, "token");
-    return json_is_string(token) ? token : NULL;
+    const char *text = json_string_value(token);
+    /* It goes back in a header, to which a line break would add others. */
+    while (text && *text >= ' ' && *text <= '~')
+        text++;
+    return text && *text == '\0' ? token : NULL;
 }
 
 const json_t *etcd_record_in(const json_t *json)
@@ -54,11 +58,14 @@ const json_t *etcd_record_in(const json_t *json)
 mw_status etcd_read_value(const mw_store_config *config, const json_t *record, char **value,
                           size_t *bytes)
 {
-    const char *text = json_string_value(json_object_get(record, "value"));
-    char *decoded = calloc(1, text ? strlen(text) + 1 : 1);
+    const json_t *given = json_object_get(record, "value");
+    const char *text = given ? json_string_value(given) : "";
+    if (!json_is_object(record) || !text)
+        return store_fail(config, MW_ERR_METADATA, "it sent a malformed record");
+    char *decoded = calloc(1, strlen(text) + 1);
     if (!decoded)
         return store_no_memory(config);
-    if (!base64_decode(text ? text : "", decoded, bytes)) {
+    if (!base64_decode(text, decoded, bytes)) {
         free(decoded);
         return store_fail(config, MW_ERR_METADATA, "it sent a value that is not base64");
     }

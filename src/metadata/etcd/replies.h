@@ -11,7 +11,7 @@
 /* Gives the JSON of a call that has worked. An error may overwrite the body. */
 mw_status etcd_read_reply(const mw_store_config *config, web_reply *reply, json_t **json);
 
-/* These two borrow from a reply's JSON, and give NULL if it has none. */
+/* These two borrow from a reply's JSON, and give NULL if it has none that is usable. */
 json_t *etcd_token_in(const json_t *json);
 const json_t *etcd_record_in(const json_t *json);
 
