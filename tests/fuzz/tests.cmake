@@ -24,6 +24,10 @@ target_sources(fuzz_command PRIVATE ../cli/flags.c ../cli/bench/trace.c)
 target_include_directories(fuzz_command PRIVATE ../cli)
 target_sources(fuzz_names PRIVATE ../src/metadata/etcd/base64.c ../src/metadata/etcd/endpoints.c
                                   ../src/metadata/redis/address.c)
+target_sources(fuzz_services PRIVATE
+  ../src/metadata/etcd/base64.c ../src/metadata/etcd/replies.c ../src/metadata/http/replies.c
+  ../src/metadata/redis/refusal.c ../src/metadata/web_reply.c
+  ../src/service/metadata_server/gate.c ../src/service/metadata_server/requests.c)
 target_sources(fuzz_transports PRIVATE ../src/transport/ub/urma/cards.c)
 target_include_directories(fuzz_transports PRIVATE sim/ub/include)
 
