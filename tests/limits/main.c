@@ -1,4 +1,4 @@
-/* The limits of docs/guarantees.md, each at its edge or just beyond. */
+/* The limits of docs/limits.md, each at its edge or just beyond. */
 #include "support/target.h"
 
 int main(int argc, char **argv)
