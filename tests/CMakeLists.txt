@@ -220,6 +220,8 @@ if(NOT MOONWIRE_SANITIZE)
   set_tests_properties(with_mooncake PROPERTIES RUN_SERIAL ON) # the others leave it no processor
 endif()
 
+include(manual/tests.cmake)
+
 fabric_program(soft_roce soft_roce)
 if(NOT MOONWIRE_SANITIZE)
   # The guest can write only below its working folder, and sees nothing of /tmp outside that.

@@ -1,10 +1,8 @@
 """Ordering transfers and streams."""
 
 import asyncio
-import re
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +11,7 @@ from stand_ins import PATTERN, SIZE, Array
 
 import moonwire
 import simulated_gpu as gpu
+from manual import sample
 from moonwire import Engine, Peer
 
 NewStream = Callable[..., int]
@@ -157,8 +156,7 @@ def test_a_stream_goes_on_when_its_transfer_is_ended(
 def test_the_example_in_the_manual(
     engine: Engine, peer: Peer, target: Target, new_stream: NewStream
 ) -> None:
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
-    (example,) = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
+    example = sample("python.gpus", "python")
     cache, stream = Array(), new_stream()
     gpu.fill(stream, cache.address, 7, SIZE)
     exec(example, dict(engine=engine, peer=peer, cache=cache, remote=target.span, stream=stream))

@@ -1,15 +1,14 @@
 """Founding, losing and joining groups through moonwire.torch."""
 
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch.distributed as dist
 
 import moonwire
 import moonwire.torch as mw
+from manual import sample
 from processes import PATIENCE, eventually
 from ranks import Ranks
 from stores import Etcd
@@ -177,8 +176,7 @@ def test_bad_options_are_refused(job, options):
 
 
 def test_the_manuals_program_runs_and_ends_cleanly(job, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/torch.md").read_text()
-    program = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    program = sample("torch.torchdistributed", "python")
     processes = []
     try:
         for number in ("0", "1"):

@@ -1,0 +1,16 @@
+if(MOONWIRE_SANITIZE) # The samples reach nothing that the other suites do not.
+  return()
+endif()
+
+# The C samples are cut out of the Markdown, for samples.c to include.
+set(manual_samples ${CMAKE_CURRENT_BINARY_DIR}/manual_samples)
+file(GLOB manual_pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+add_custom_command(OUTPUT ${manual_samples}/stamp DEPENDS support/manual.py ${manual_pages}
+                   COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/support/manual.py
+                           ${manual_samples})
+set_source_files_properties(manual/samples.c PROPERTIES OBJECT_DEPENDS ${manual_samples}/stamp)
+test_program(manual moonwire sim_cuda)
+target_include_directories(test_manual PRIVATE ${manual_samples})
+moonwire_test(manual.c ${with_sim} cuda $<TARGET_FILE:test_manual>)
+
+pytest_folder(manual.pages test BUILD_DIR=${PROJECT_BINARY_DIR})
