@@ -50,6 +50,16 @@ def test_the_headers_limits_are_in_the_table():
     assert stated == declared
 
 
+def test_the_limits_that_are_settings_have_their_defaults():
+    defaults = {row[0]: row[2] for row in rows("settings.md", "Variable")}
+    stated = {
+        (f"`MOONWIRE_{name[1:].upper()}", re.sub("[, ]", "", limit))
+        for _, limit, name, _ in rows("limits.md", "What")
+        if re.fullmatch("`[a-z_]+`", name)
+    }
+    assert stated and stated <= set(defaults.items())
+
+
 def test_troubleshooting_quotes_messages_that_the_product_has():
     paths = [ROOT / "tools/packages"]
     for folder in ("src", "python", "compat"):
