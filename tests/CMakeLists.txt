@@ -163,6 +163,7 @@ moonwire_test(real-cann ${CMAKE_CURRENT_SOURCE_DIR}/cann/check "${CANN_INCLUDE}"
 include(group/tests.cmake)
 include(soak/tests.cmake)
 include(limits/tests.cmake)
+include(scale/tests.cmake)
 include(ep/tests.cmake)
 include(fuzz/tests.cmake)
 include(arm/tests.cmake)

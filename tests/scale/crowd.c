@@ -1,0 +1,177 @@
+#include "scale/crowd.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { PEERS_PER_CHILD = 100 };
+
+typedef enum verb { START, ARRIVE, MOVE, LEAVE } verb;
+
+typedef struct order {
+    verb verb;
+    size_t first, end;
+    mw_op op;
+    uint64_t address;
+    char hub[MW_NAME_SIZE];
+} order;
+
+typedef struct child {
+    pid_t process;
+    int socket;
+} child;
+
+struct crowd {
+    const char *protocol;
+    size_t peer_count;
+    crowd_peer *peers;
+    size_t child_count;
+    child children[];
+};
+
+/* ---- In a child ----------------------------------------------------------------------------- */
+
+typedef struct visitor {
+    mw_engine engine;
+    mw_peer hub;
+} visitor;
+
+static mw_status start_engine(const char *protocol, crowd_peer *peer, mw_engine *engine)
+{
+    static const char *const frugal[] = {"tcp_threads=1", "shm_threads=1", "spin=0", NULL};
+    mw_engine_info info = MW_ENGINE_INFO;
+    mw_status status =
+        mw_engine_create(&MW_ENGINE_OPTIONS(.protocol = protocol, .settings = frugal), engine);
+    if (status == MW_OK)
+        status = mw_engine_query(*engine, &info);
+    snprintf(peer->name, sizeof peer->name, "%s", info.name);
+    return status == MW_OK ? mw_register(*engine, peer->page, sizeof peer->page, MW_READ_WRITE)
+                           : status;
+}
+
+static mw_status obey(const crowd *all, const order *told, size_t number, visitor *self)
+{
+    crowd_peer *peer = &all->peers[number];
+    mw_entry page = {peer->page, told->address + number * CROWD_PAGE_BYTES, CROWD_PAGE_BYTES};
+    switch (told->verb) {
+    case START:
+        return start_engine(all->protocol, peer, &self->engine);
+    case ARRIVE:
+        return mw_peer_open(self->engine, told->hub, &self->hub);
+    case MOVE:
+        return (told->op == MW_WRITE ? mw_write : mw_read)(self->engine, self->hub, &page, 1);
+    default:
+        return mw_peer_close(self->engine, self->hub);
+    }
+}
+
+static _Noreturn void serve(const crowd *all, size_t first, int socket)
+{
+    visitor visitors[PEERS_PER_CHILD] = {0};
+    order told;
+    while (recv(socket, &told, sizeof told, 0) == sizeof told) {
+        for (size_t number = first; number < first + PEERS_PER_CHILD; number++) {
+            if (number < told.first || number >= told.end ||
+                obey(all, &told, number, &visitors[number - first]) == MW_OK)
+                continue;
+            fprintf(stderr, "peer %zu failed: %s\n", number, mw_last_error());
+            _exit(EXIT_FAILURE);
+        }
+        send(socket, "", 1, MSG_NOSIGNAL);
+    }
+    _exit(EXIT_SUCCESS);
+}
+
+/* ---- In the hub's process ------------------------------------------------------------------- */
+
+static bool add_child(crowd *all)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
+        return false;
+    pid_t process = fork();
+    if (process == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        close(ends[0]);
+        serve(all, all->child_count * PEERS_PER_CHILD, ends[1]);
+    }
+    close(ends[1]);
+    if (process > 0)
+        all->children[all->child_count++] = (child){process, ends[0]};
+    else
+        close(ends[0]);
+    return process > 0;
+}
+
+/* One child at a time, so that the hub is as busy with many peers as with few. */
+static bool command(const crowd *all, const order *told)
+{
+    for (size_t i = told->first / PEERS_PER_CHILD; i * PEERS_PER_CHILD < told->end; i++) {
+        int socket = all->children[i].socket;
+        if (send(socket, told, sizeof *told, MSG_NOSIGNAL) != sizeof *told ||
+            recv(socket, &(char){0}, 1, 0) != 1)
+            return false;
+    }
+    return true;
+}
+
+crowd *crowd_start(const char *protocol, size_t peer_count)
+{
+    size_t child_count = (peer_count + PEERS_PER_CHILD - 1) / PEERS_PER_CHILD;
+    crowd *all = malloc(sizeof *all + child_count * sizeof(child));
+    if (!all)
+        return NULL;
+    *all = (crowd){.protocol = protocol,
+                   .peer_count = peer_count,
+                   .peers = mmap(NULL, peer_count * sizeof(crowd_peer), PROT_READ | PROT_WRITE,
+                                 MAP_SHARED | MAP_ANONYMOUS, -1, 0)};
+    bool started = all->peers != MAP_FAILED;
+    while (started && all->child_count < child_count)
+        started = add_child(all);
+    if (started && command(all, &(order){START, 0, peer_count}))
+        return all;
+    crowd_end(all);
+    return NULL;
+}
+
+void crowd_end(crowd *all)
+{
+    if (!all)
+        return;
+    for (size_t i = 0; i < all->child_count; i++)
+        kill(all->children[i].process, SIGKILL);
+    for (size_t i = 0; i < all->child_count; i++) {
+        waitpid(all->children[i].process, NULL, 0);
+        close(all->children[i].socket);
+    }
+    if (all->peers != MAP_FAILED)
+        munmap(all->peers, all->peer_count * sizeof(crowd_peer));
+    free(all);
+}
+
+crowd_peer *crowd_peers(const crowd *all)
+{
+    return all->peers;
+}
+
+bool crowd_arrive(crowd *all, size_t first, size_t end, const char *hub)
+{
+    order told = {ARRIVE, first, end};
+    snprintf(told.hub, sizeof told.hub, "%s", hub);
+    return command(all, &told);
+}
+
+bool crowd_move(crowd *all, size_t first, size_t end, mw_op op, uint64_t address)
+{
+    return command(all, &(order){MOVE, first, end, op, address});
+}
+
+bool crowd_leave(crowd *all, size_t first, size_t end)
+{
+    return command(all, &(order){LEAVE, first, end});
+}
