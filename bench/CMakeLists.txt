@@ -25,9 +25,14 @@ target_link_libraries(bench_idle_ub PRIVATE moonwire moonwire_workload)
 add_executable(bench_idle_ascend EXCLUDE_FROM_ALL ascend.c)
 target_link_libraries(bench_idle_ascend PRIVATE moonwire moonwire_workload)
 
-add_custom_target(bench_drivers DEPENDS moonwire_command bench_raw_tcp bench_raw_copy bench_footprint
-                                        bench_rails bench_idle_ub bench_idle_ascend)
-add_dependencies(bench_drivers bench_raw_attach)
+file(GLOB scale_sources CONFIGURE_DEPENDS scale_driver/*.c)
+add_executable(bench_scale EXCLUDE_FROM_ALL ${scale_sources} ../tests/scale/crowd.c)
+target_include_directories(bench_scale PRIVATE ../tests)
+target_link_libraries(bench_scale PRIVATE moonwire moonwire_workload Threads::Threads)
+
+add_custom_target(bench_drivers DEPENDS moonwire_command bench_raw_tcp bench_raw_copy bench_raw_attach
+                                        bench_footprint bench_rails bench_idle_ub bench_idle_ascend
+                                        bench_scale)
 if(TARGET sims)
   add_dependencies(bench_drivers sims)
 endif()
