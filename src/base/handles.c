@@ -122,6 +122,16 @@ uint64_t mw_handle_of(const void *object)
     return make_handle(atomic_load(&slot->state), slot->index);
 }
 
+uint32_t mw_handle_slot_of(const void *object)
+{
+    return header_of(object)->index;
+}
+
+bool mw_handle_slot_is_published(const mw_handle_pool *pool, uint32_t slot)
+{
+    return (atomic_load(&slot_at(pool, slot)->state) & PUBLISHED) != 0;
+}
+
 void *mw_handle_acquire(mw_handle_pool *pool, uint64_t handle)
 {
     uint32_t index = (uint32_t)(handle & INDEX_MASK);

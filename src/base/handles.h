@@ -45,6 +45,8 @@ uint64_t mw_handle_publish(void *object);
 bool mw_handle_revoke(void *object);
 
 uint64_t mw_handle_of(const void *object);
+uint32_t mw_handle_slot_of(const void *object);
+bool mw_handle_slot_is_published(const mw_handle_pool *pool, uint32_t slot);
 
 /* Returns the object with a new reference, or NULL. */
 void *mw_handle_acquire(mw_handle_pool *pool, uint64_t handle);

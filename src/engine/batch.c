@@ -159,6 +159,7 @@ static void check_and_publish(mw_core *core, mw_batch *batch)
 {
     mw_read_lock(&core->regions.lock);
     mw_entries_check(&batch->entries, &core->regions.live);
+    mw_regions_note_transfer(&core->regions, mw_handle_slot_of(batch));
     mw_handle_publish(batch);
     mw_read_unlock(&core->regions.lock);
     if (batch->entries.failed_count > 0 && core->mooncake_rules)

@@ -253,11 +253,34 @@ static bool needs(mw_regions *regions, const mw_batch *batch, const mw_region_tr
     return needed;
 }
 
-static mw_status await_own_transfers(mw_core *core, const mw_region_tree *leaving, int64_t deadline)
+static uint32_t end_of_run(const mw_core *core, uint32_t run)
+{
+    return MW_MIN((run + 1) * MW_RUN_SLOTS, atomic_load(&core->batches.slot_count));
+}
+
+static bool is_vacant(const mw_core *core, uint32_t run)
+{
+    for (uint32_t slot = run * MW_RUN_SLOTS, end = end_of_run(core, run); slot < end; slot++) {
+        if (mw_handle_slot_is_published(&core->batches, slot))
+            return false;
+    }
+    return true;
+}
+
+static void forget_if_vacant(mw_core *core, uint32_t run)
+{
+    mw_write_lock(&core->regions.lock);
+    if (is_vacant(core, run))
+        atomic_fetch_and(&core->regions.used_runs[run / 64], ~(UINT64_C(1) << run % 64));
+    mw_write_unlock(&core->regions.lock);
+}
+
+static mw_status await_run(mw_core *core, uint32_t run, const mw_region_tree *leaving,
+                           int64_t deadline)
 {
     mw_status status = MW_OK;
-    uint32_t slots = atomic_load(&core->batches.slot_count);
-    for (uint32_t slot = 0; slot < slots && status == MW_OK; slot++) {
+    uint32_t end = end_of_run(core, run);
+    for (uint32_t slot = run * MW_RUN_SLOTS; slot < end && status == MW_OK; slot++) {
         mw_batch *batch = mw_handle_acquire_slot(&core->batches, slot);
         if (!batch)
             continue;
@@ -266,6 +289,23 @@ static mw_status await_own_transfers(mw_core *core, const mw_region_tree *leavin
             status = mw_fail(MW_ERR_BUSY, "a transfer with peer %s still uses the memory",
                              batch->peer->name);
         mw_batch_release(batch);
+    }
+    return status;
+}
+
+static mw_status await_own_transfers(mw_core *core, const mw_region_tree *leaving, int64_t deadline)
+{
+    mw_status status = MW_OK;
+    uint32_t slots = atomic_load(&core->batches.slot_count);
+    for (uint32_t word = 0; word * 64 * MW_RUN_SLOTS < slots; word++) {
+        for (uint64_t bits = atomic_load(&core->regions.used_runs[word]); bits && status == MW_OK;
+             bits &= bits - 1) {
+            uint32_t run = word * 64 + (uint32_t)__builtin_ctzll(bits);
+            if (is_vacant(core, run))
+                forget_if_vacant(core, run);
+            else
+                status = await_run(core, run, leaving, deadline);
+        }
     }
     return status;
 }

@@ -7,16 +7,34 @@
 
 #include <moonwire/transport.h>
 
+#include <stdatomic.h>
+
+/* Slots of the pool of transfers that share a bit of `used_runs`. */
+enum { MW_RUN_SLOTS = 16 };
+
 typedef struct mw_regions {
     mw_striped_lock lock;
     mw_region_tree live;
     mw_region_tree withdrawn; /* closed to new work, and waiting for another unregistration */
     size_t count;
     uint64_t last_serial;
+    /* Where transfers may be, so that unregistering need not visit every slot that a burst once
+     * took. Bits are set under the read lock and cleared under the write lock. */
+    _Atomic uint64_t used_runs[MW_MAX_TRANSFERS / MW_RUN_SLOTS / 64];
 } mw_regions;
 
 void mw_regions_init(mw_regions *regions);
 void mw_regions_destroy(mw_core *core);
+
+/* Under the read lock, with the publishing of the transfer in that slot. */
+static inline void mw_regions_note_transfer(mw_regions *regions, uint32_t slot)
+{
+    uint32_t run = slot / MW_RUN_SLOTS;
+    _Atomic uint64_t *word = &regions->used_runs[run / 64];
+    uint64_t bit = UINT64_C(1) << run % 64;
+    if (!(atomic_load_explicit(word, memory_order_relaxed) & bit))
+        atomic_fetch_or(word, bit);
+}
 
 /* As `admit` in mw_transport_host. */
 uint32_t mw_regions_admit(mw_regions *regions, mw_op op, const mw_entry *spans, uint32_t count,
