@@ -187,11 +187,29 @@ bool mw_region_tree_overlaps(const mw_region_tree *tree, uint64_t start, uint64_
     return region && region->end > start;
 }
 
+/* Unless regions overlap, this finds the one that holds all of the range. It reads only the nodes
+ * on its way, where reach() reads several more for each, and in a large tree those miss the cache.
+ */
+static const mw_registration *holder_on_path(const mw_coverage *coverage, uint64_t start,
+                                             uint64_t end)
+{
+    const mw_registration *node = coverage->tree->root;
+    while (node && !(node->start <= start && end <= node->end && grants(node, coverage->right)))
+        node = node->child[node->start <= start];
+    return node;
+}
+
 bool mw_coverage_search(mw_coverage *coverage, uint64_t start, uint64_t length)
 {
     uint64_t end = start + length;
     if (end < start)
         return false;
+    const mw_registration *holder = holder_on_path(coverage, start, end);
+    if (holder) {
+        coverage->start = holder->start;
+        coverage->end = holder->end;
+        return true;
+    }
     for (uint64_t reached = start; reached < end; reached = coverage->end) {
         const mw_registration *region =
             mw_region_tree_holding(coverage->tree, reached, coverage->right);

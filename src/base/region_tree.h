@@ -19,14 +19,15 @@ static inline mw_right mw_peer_right_for(mw_op op)
 }
 
 typedef struct mw_registration {
+    /* A search reads these of each node that it passes, so they lie together. */
     struct mw_registration *child[2];
+    uint64_t start, end;
+    uint64_t serial;
     /* For each right, the region below this node that grants it and ends last. */
     const struct mw_registration *furthest[MW_RIGHT_COUNT];
     int height;
     bool withdrawn;  /* an unregistration reported it busy */
     mw_access asked; /* which under Mooncake's rules may be more than it has */
-    uint64_t start, end;
-    uint64_t serial;
     mw_memory memory;
     void **keys; /* one for each of the engine's transports, and then its place in the device map */
 } mw_registration;
