@@ -1,5 +1,6 @@
 #include "group/ledger.h"
 
+#include "base/checksum.h"
 #include "base/error.h"
 #include "group/member.h"
 
@@ -12,6 +13,7 @@ typedef struct operation {
     json_int_t verb;
     const char *key, *expected, *value;
     json_int_t lifetime_ms;
+    json_int_t unless; /* the digest of a value that a GET need not give, or 0 */
 } operation;
 
 typedef struct open_question {
@@ -22,6 +24,12 @@ typedef struct open_question {
 } open_question;
 
 #define LOOK_AT_KEEPER (50 * MW_MILLISECOND)
+
+/* Positive as a JSON integer. */
+static uint64_t digest_of(const char *value)
+{
+    return mw_checksum(value, strlen(value), 0) >> 1 | 1;
+}
 
 void mw_ledger_init(mw_ledger *ledger)
 {
@@ -82,6 +90,8 @@ static mw_status apply(records *kept, const operation *op, char **value)
     record *found = records_find(kept, op->key);
     if ((op->verb == GET || op->verb == RENEW) && !found)
         return MW_ERR_NOT_FOUND;
+    if (op->verb == GET && op->unless && digest_of(found->value) == (uint64_t)op->unless)
+        return MW_PENDING;
     if (op->verb == GET)
         return (*value = strdup(found->value)) ? MW_OK : MW_ERR_NO_MEMORY;
     if (op->verb == RENEW) {
@@ -111,9 +121,9 @@ void mw_ledger_answer(mw_member_state *member, const char *asker, json_t *questi
     mw_ledger *ledger = &member->ledger;
     operation op = {0};
     json_int_t number = 0;
-    if (json_unpack(question, "{sI sI ss s?s s?s sI}", "number", &number, "verb", &op.verb, "key",
-                    &op.key, "expected", &op.expected, "value", &op.value, "lifetime_ms",
-                    &op.lifetime_ms) != 0)
+    if (json_unpack(question, "{sI sI ss s?s s?s sI s?I}", "number", &number, "verb", &op.verb,
+                    "key", &op.key, "expected", &op.expected, "value", &op.value, "lifetime_ms",
+                    &op.lifetime_ms, "unless", &op.unless) != 0)
         return;
     char *value = NULL;
     bool can_answer = !ledger->store && !*ledger->keeper.name && op.verb >= GET && op.verb <= RENEW;
@@ -159,8 +169,8 @@ static mw_status read_answer(json_t *answer, const operation *op, char **value)
 {
     json_int_t status = 0;
     const char *text = "";
-    if (json_unpack(answer, "{sI s?s}", "status", &status, "value", &text) != 0 || status > MW_OK ||
-        status < INT8_MIN)
+    if (json_unpack(answer, "{sI s?s}", "status", &status, "value", &text) != 0 ||
+        status < INT8_MIN || (status > MW_OK && !(status == MW_PENDING && op->unless)))
         return mw_fail(MW_ERR_METADATA, "the answer about %s makes no sense", op->key);
     if (status != MW_OK)
         return mw_fail((mw_status)status, "%s: %s", op->key, mw_status_text((mw_status)status));
@@ -178,9 +188,9 @@ static mw_status ask_keeper(mw_member_state *member, const operation *op, char *
 
     int64_t timeout_ms = op->verb == RENEW ? ledger->renewal_timeout_ms : ledger->timeout_ms;
     int64_t deadline = mw_deadline_after(timeout_ms);
-    json_t *letter = json_pack("{sI sI ss ss* ss* sI}", "number", (json_int_t)question.number,
+    json_t *letter = json_pack("{sI sI ss ss* ss* sI sI}", "number", (json_int_t)question.number,
                                "verb", op->verb, "key", op->key, "expected", op->expected, "value",
-                               op->value, "lifetime_ms", op->lifetime_ms);
+                               op->value, "lifetime_ms", op->lifetime_ms, "unless", op->unless);
     mw_status status =
         mw_mail_send(member, ledger->keeper.name, MW_SUBJECT_QUESTION, letter, timeout_ms);
     if (status == MW_OK)
@@ -215,6 +225,23 @@ static mw_status ask(mw_member_state *member, operation op, char **value)
 mw_status mw_ledger_get(mw_member_state *member, const char *key, char **value)
 {
     return ask(member, (operation){GET, key}, value);
+}
+
+mw_status mw_ledger_get_if_changed(mw_member_state *member, const char *key, uint64_t *digest,
+                                   char **value)
+{
+    char *found = NULL;
+    mw_status status = ask(member, (operation){GET, key, .unless = (json_int_t)*digest}, &found);
+    if (status != MW_OK)
+        return status;
+    uint64_t current = digest_of(found);
+    if (current == *digest) { /* an external store, or an older keeper, sends it all the same */
+        free(found);
+        return MW_PENDING;
+    }
+    *digest = current;
+    *value = found;
+    return MW_OK;
 }
 
 mw_status mw_ledger_put(mw_member_state *member, const char *key, const char *value,

@@ -33,6 +33,11 @@ mw_status mw_ledger_get(mw_member_state *member, const char *key, char **value);
 mw_status mw_ledger_put(mw_member_state *member, const char *key, const char *value,
                         int64_t lifetime_ms);
 
+/* Gives MW_PENDING and no value if the value's digest is `*digest`, and else updates that. 0 is no
+ * value's. A member that keeps the store does not send what the asker has. */
+mw_status mw_ledger_get_if_changed(mw_member_state *member, const char *key, uint64_t *digest,
+                                   char **value);
+
 /* `expected` is NULL for no record. */
 mw_status mw_ledger_swap(mw_member_state *member, const char *key, const char *expected,
                          const char *value, int64_t lifetime_ms);

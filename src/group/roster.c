@@ -128,6 +128,7 @@ void mw_roster_destroy(mw_roster *roster)
     mw_roster_drop_mask(roster);
     free(roster->mask_image);
     mw_view_release(roster->standing.view);
+    mw_view_release(roster->last_read);
     pthread_mutex_destroy(&roster->lock);
     pthread_mutex_destroy(&roster->adoption_lock);
 }
@@ -195,6 +196,41 @@ static mw_status fail_as_lost(const mw_group_state *group)
                    group->name);
 }
 
+/* Every rank reads the view again and again, and it grows with their number, so a record that has
+ * not changed is neither sent nor decoded. With `text`, it is always read. */
+static mw_status read_view(mw_group_state *group, char **text, mw_view **view)
+{
+    mw_roster *roster = &group->roster;
+    pthread_mutex_lock(&roster->lock);
+    mw_view *known = roster->last_read && !text ? mw_view_retain(roster->last_read) : NULL;
+    uint64_t digest = known ? roster->last_digest : 0;
+    pthread_mutex_unlock(&roster->lock);
+
+    char key[MW_MAX_KEY_BYTES];
+    char *record = NULL;
+    mw_status status = mw_ledger_get_if_changed(group->member, mw_roster_key(group, "view", key),
+                                                &digest, &record);
+    if (status == MW_PENDING) {
+        *view = known;
+        return MW_OK;
+    }
+    mw_view_release(known);
+    if (status == MW_OK)
+        status = mw_view_decode(record, view);
+    if (text)
+        *text = record;
+    else
+        free(record);
+    if (status != MW_OK)
+        return status;
+    pthread_mutex_lock(&roster->lock);
+    mw_view_release(roster->last_read);
+    roster->last_read = mw_view_retain(*view);
+    roster->last_digest = digest;
+    pthread_mutex_unlock(&roster->lock);
+    return MW_OK;
+}
+
 /* A view that went back in time could take another course than the one that ranks remember. */
 static mw_status fetch(mw_group_state *group, char **text, mw_view **view)
 {
@@ -207,10 +243,7 @@ static mw_status fetch(mw_group_state *group, char **text, mw_view **view)
     uint64_t revision = roster->revision;
     pthread_mutex_unlock(&roster->lock);
 
-    char key[MW_MAX_KEY_BYTES];
-    mw_status status = mw_ledger_get(group->member, mw_roster_key(group, "view", key), text);
-    if (status == MW_OK)
-        status = mw_view_decode(*text, view);
+    mw_status status = read_view(group, text, view);
     bool is_other =
         status == MW_OK && ((*view)->identity != identity || (*view)->revision < revision);
     if (has_joined && (status == MW_ERR_NOT_FOUND || is_other)) {
@@ -227,10 +260,8 @@ static mw_status fetch(mw_group_state *group, char **text, mw_view **view)
 
 mw_status mw_roster_refresh(mw_group_state *group)
 {
-    char *text = NULL;
     mw_view *view = NULL;
-    mw_status status = fetch(group, &text, &view);
-    free(text);
+    mw_status status = fetch(group, NULL, &view);
     mw_view_release(view);
     return status;
 }

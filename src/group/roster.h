@@ -31,6 +31,8 @@ typedef struct mw_roster {
     mw_standing standing;
     bool token_is_spent;
     uint64_t identity, revision; /* of the newest view that came from the store */
+    mw_view *last_read;          /* or NULL */
+    uint64_t last_digest;        /* of its record */
 
     _Atomic uint64_t news; /* counts changes to the standing, and offers */
     mw_bell changed;

@@ -51,8 +51,10 @@ void mw_seat_accuse(mw_seat *seat, int accuser, bool accuses)
 int mw_seat_accuser_count(const mw_seat *seat)
 {
     int count = 0;
-    for (size_t i = 0; i < MW_COUNT_OF(seat->accusers); i++)
-        count += seat->accusers[i] ? __builtin_popcountll(seat->accusers[i]) : 0;
+    for (size_t i = 0; i < MW_COUNT_OF(seat->accusers); i++) {
+        for (uint64_t bits = seat->accusers[i]; bits; bits &= bits - 1) /* nearly always none */
+            count++;
+    }
     return count;
 }
 
