@@ -18,10 +18,13 @@ typedef struct shm_export {
     mw_memory memory;
     atomic_bool open;
     bool withdrawn;
+    mw_list grants;
 } shm_export;
 
 typedef struct grant_record {
+    shm_guest *guest;
     const shm_export *export;
+    mw_list in_export;
     unsigned number;
     bool revoked;
 } grant_record;
@@ -35,6 +38,7 @@ mw_status shm_add_memory(void *transport, const mw_memory *memory, void **key)
     if (!export)
         return mw_fail_no_memory("its record");
     *export = (shm_export){.memory = *memory};
+    mw_list_init(&export->grants);
     uint64_t start = (uintptr_t)memory->address;
     mw_write_lock(&shm->lock);
     bool added = shm_ranges_add(&shm->exports, (shm_range){start, start + memory->length, export});
@@ -56,13 +60,12 @@ void shm_open_memory(void *key)
 /* ---- Granting ------------------------------------------------------------------------------- */
 
 /* An allocation may be registered more than once; the widest access counts. */
-static const shm_export *widest_export(const shm_ranges *exports, const mw_entry *span,
-                                       shm_range *range)
+static shm_export *widest_export(const shm_ranges *exports, const mw_entry *span, shm_range *range)
 {
-    const shm_export *widest = NULL;
+    shm_export *widest = NULL;
     for (const shm_range *at = shm_ranges_find(exports, span->remote, span->length); at;
          at = shm_ranges_twin(exports, at)) {
-        const shm_export *export = at->value;
+        shm_export *export = at->value;
         *range = *at;
         if (atomic_load(&export->open) &&
             (!widest || export->memory.access >= widest->memory.access))
@@ -71,10 +74,9 @@ static const shm_export *widest_export(const shm_ranges *exports, const mw_entry
     return widest;
 }
 
-static const shm_export *ungranted_export(const shm_guest *guest, const mw_entry *span,
-                                          shm_range *range)
+static shm_export *ungranted_export(const shm_guest *guest, const mw_entry *span, shm_range *range)
 {
-    const shm_export *export = widest_export(&guest->shm->exports, span, range);
+    shm_export *export = widest_export(&guest->shm->exports, span, range);
     for (const shm_range *at = shm_ranges_find(&guest->grants, span->remote, span->length); at;
          at = shm_ranges_twin(&guest->grants, at)) {
         if (((const grant_record *)at->value)->export == export)
@@ -103,35 +105,45 @@ static bool send_grant(const shm_guest *guest, const mw_memory *memory, unsigned
     return sent;
 }
 
-static bool number_is_free(const shm_guest *guest, unsigned number)
+/* One that both ends are done with, or SHM_MAX_GRANTS. */
+static unsigned lowest_free_number(const shm_guest *guest)
 {
-    if (atomic_load(&shm_area_of(guest)->grants[number].state) != SHM_GRANT_FREE)
-        return false;
-    for (size_t i = 0; i < guest->grants.count; i++) {
-        if (((const grant_record *)guest->grants.items[i].value)->number == number)
-            return false;
+    for (unsigned word = 0; word < MW_COUNT_OF(guest->numbers_taken); word++) {
+        for (uint64_t bits = ~guest->numbers_taken[word]; bits; bits &= bits - 1) {
+            unsigned number = word * 64 + (unsigned)__builtin_ctzll(bits);
+            if (atomic_load(&shm_area_of(guest)->grants[number].state) == SHM_GRANT_FREE)
+                return number;
+        }
     }
-    return true;
+    return SHM_MAX_GRANTS;
+}
+
+static void forget_grant(grant_record *record)
+{
+    shm_guest *guest = record->guest;
+    guest->numbers_taken[record->number / 64] &= ~(UINT64_C(1) << record->number % 64);
+    shm_ranges_remove(&guest->grants, (uintptr_t)record->export->memory.address, record);
+    mw_list_remove(&record->in_export);
+    free(record);
 }
 
 /* Under the write lock. If anything fails, the guest goes on asking us to copy. */
-static bool grant(shm_guest *guest, const shm_export *export, shm_range range)
+static bool grant(shm_guest *guest, shm_export *export, shm_range range)
 {
-    unsigned number = 0;
-    while (number < SHM_MAX_GRANTS && !number_is_free(guest, number))
-        number++;
+    unsigned number = lowest_free_number(guest);
     grant_record *record = number < SHM_MAX_GRANTS ? malloc(sizeof *record) : NULL;
     if (!record)
         return false;
-    *record = (grant_record){.export = export, .number = number};
+    *record = (grant_record){.guest = guest, .export = export, .number = number};
+    mw_list_append(&export->grants, &record->in_export);
+    guest->numbers_taken[number / 64] |= UINT64_C(1) << number % 64;
     range.value = record;
     atomic_uint *state = &shm_area_of(guest)->grants[number].state;
     atomic_store(state, SHM_GRANT_ACTIVE);
     if (shm_ranges_add(&guest->grants, range) && send_grant(guest, &export->memory, number))
         return true;
     atomic_store(state, SHM_GRANT_FREE);
-    shm_ranges_remove(&guest->grants, record);
-    free(record);
+    forget_grant(record);
     return false;
 }
 
@@ -149,7 +161,7 @@ bool shm_grant_for(shm_guest *guest, const mw_entry *spans, uint32_t count)
             continue;
         mw_read_unlock(&shm->lock);
         mw_write_lock(&shm->lock);
-        const shm_export *export = ungranted_export(guest, &spans[i], &range);
+        shm_export *export = ungranted_export(guest, &spans[i], &range);
         granted |= export && grant(guest, export, range);
         mw_write_unlock(&shm->lock);
         mw_read_lock(&shm->lock);
@@ -188,28 +200,21 @@ static void revoke_grant(shm_guest *guest, grant_record *record)
     shm_send_note(guest->socket, (shm_note){.type = SHM_REVOKED}, NULL, 0);
 }
 
-/* Revokes the guest's grants of `export` (NULL: all), and forgets those that it has left, or with
- * `regardless` all of them. Returns whether any remains. */
-static bool shut_out(shm_guest *guest, const shm_export *export, bool regardless)
+/* Revokes the grant, and forgets it if the guest has left, or `regardless`. Returns whether it
+ * remains. */
+static bool shut_out(grant_record *record, bool regardless)
 {
-    bool remains = false;
-    for (size_t i = guest->grants.count; i-- > 0;) {
-        grant_record *record = guest->grants.items[i].value;
-        if (export && record->export != export)
-            continue;
-        revoke_grant(guest, record);
-        if (!regardless && is_in_use(guest, record->number)) {
-            remains = true;
-            continue;
-        }
-        shm_ranges_remove(&guest->grants, record);
-        free(record);
-    }
+    revoke_grant(record->guest, record);
+    bool remains = !regardless && is_in_use(record->guest, record->number);
+    if (!remains)
+        forget_grant(record);
     return remains;
 }
 
-static void free_guest(shm_guest *guest)
+static void free_if_gone(shm_guest *guest)
 {
+    if (!guest->retired || guest->grants.count > 0)
+        return;
     mw_list_remove(&guest->node);
     if (guest->socket >= 0)
         close(guest->socket);
@@ -221,19 +226,32 @@ static void free_guest(shm_guest *guest)
     free(guest);
 }
 
-/* Shuts all guests out of `export`, or with NULL the retired ones out of everything. Returns the
- * process of one that has not left, counting only those of `visit` if that is given; or -1. */
-static pid_t sweep(shm_transport *shm, const shm_export *export, const mw_visit *visit,
-                   bool regardless)
+/* Returns the process of a guest that has not left, or -1. */
+static pid_t clear_export(shm_export *export, bool regardless)
 {
     pid_t lingering = -1;
-    mw_list_for_each (node, &shm->guests) {
-        shm_guest *guest = mw_container_of(node, shm_guest, node);
-        bool remains = (export || guest->retired) && shut_out(guest, export, regardless);
-        if (remains && (!visit || guest->visit == visit))
+    mw_list_for_each (node, &export->grants) {
+        grant_record *record = mw_container_of(node, grant_record, in_export);
+        shm_guest *guest = record->guest;
+        if (shut_out(record, regardless))
             lingering = guest->process;
-        if (guest->retired && guest->grants.count == 0)
-            free_guest(guest);
+        free_if_gone(guest);
+    }
+    return lingering;
+}
+
+/* Shuts the retired guests out of everything. Returns the process of one of `visit` that has not
+ * left, or -1. */
+static pid_t sweep_retired(shm_transport *shm, const mw_visit *visit, bool regardless)
+{
+    pid_t lingering = -1;
+    mw_list_for_each (node, &shm->retired_guests) {
+        shm_guest *guest = mw_container_of(node, shm_guest, node);
+        for (size_t i = guest->grants.count; i-- > 0;) {
+            if (shut_out(guest->grants.items[i].value, regardless) && guest->visit == visit)
+                lingering = guest->process;
+        }
+        free_if_gone(guest);
     }
     return lingering;
 }
@@ -243,7 +261,7 @@ static void withdraw(shm_transport *shm, shm_export *export)
     if (!export || export->withdrawn)
         return;
     export->withdrawn = true;
-    shm_ranges_remove(&shm->exports, export);
+    shm_ranges_remove(&shm->exports, (uintptr_t) export->memory.address, export);
     atomic_store(&shm->export_count, shm->exports.count);
 }
 
@@ -253,7 +271,7 @@ static mw_status await_departure(shm_transport *shm, shm_export *export, const m
     for (useconds_t pause = 20;; pause = MW_MIN(2 * pause, LONGEST_PAUSE_US)) {
         mw_write_lock(&shm->lock);
         withdraw(shm, export);
-        pid_t lingering = sweep(shm, export, visit, false);
+        pid_t lingering = export ? clear_export(export, false) : sweep_retired(shm, visit, false);
         mw_write_unlock(&shm->lock);
         if (lingering < 0)
             return MW_OK;
@@ -285,7 +303,7 @@ void shm_remove_memory(void *transport, void *key)
         return;
     mw_write_lock(&shm->lock);
     withdraw(shm, key);
-    sweep(shm, key, NULL, true);
+    clear_export(key, true);
     mw_write_unlock(&shm->lock);
     free(key);
 }
@@ -295,11 +313,12 @@ void shm_see_off(shm_guest *guest)
     shm_transport *shm = guest->shm;
     mw_write_lock(&shm->lock);
     guest->retired = true;
-    sweep(shm, NULL, NULL, false);
+    mw_list_append(&shm->retired_guests, &guest->node);
+    sweep_retired(shm, NULL, false);
     mw_write_unlock(&shm->lock);
 }
 
 void shm_free_guests(shm_transport *shm)
 {
-    sweep(shm, NULL, NULL, true);
+    sweep_retired(shm, NULL, true);
 }

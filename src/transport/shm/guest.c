@@ -124,9 +124,6 @@ static mw_status invite(shm_transport *shm, mw_visit *visit, void **served, int 
         .socket = -1,
         .process_fd = -1,
     };
-    mw_write_lock(&shm->lock);
-    mw_list_append(&shm->guests, &guest->node);
-    mw_write_unlock(&shm->lock);
     *served = guest;
 
     shm_invitation public = guest->invitation;

@@ -34,9 +34,10 @@ struct shm_guest {
     shm_served_lane lanes[SHM_MAX_LANES];
 
     /* Under the transport's lock. */
-    mw_list node;
+    mw_list node; /* once retired */
     bool retired;
-    shm_ranges grants; /* those that are active or may still be in use */
+    shm_ranges grants;                           /* those that are active or may still be in use */
+    uint64_t numbers_taken[SHM_MAX_GRANTS / 64]; /* a bit for each of those */
 };
 
 static inline shm_area *shm_area_of(const shm_guest *guest)

@@ -18,6 +18,8 @@ typedef struct shm_connection {
     unsigned asks;
     pthread_rwlock_t views_lock;
     shm_ranges views;
+    struct view **by_number; /* of their grants; NULL where there is none */
+    unsigned number_count;
 } shm_connection;
 
 static inline shm_area *shm_area_of(const shm_connection *connection)

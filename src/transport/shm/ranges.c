@@ -28,14 +28,15 @@ bool shm_ranges_add(shm_ranges *ranges, shm_range range)
     return true;
 }
 
-void shm_ranges_remove(shm_ranges *ranges, const void *value)
+void shm_ranges_remove(shm_ranges *ranges, uint64_t start, const void *value)
 {
-    size_t kept = 0;
-    for (size_t i = 0; i < ranges->count; i++) {
-        if (ranges->items[i].value != value)
-            ranges->items[kept++] = ranges->items[i];
+    shm_range *items = ranges->items;
+    for (size_t i = count_starting_by(ranges, start); i-- > 0 && items[i].start == start;) {
+        if (items[i].value == value) {
+            memmove(items + i, items + i + 1, (--ranges->count - i) * sizeof *items);
+            return;
+        }
     }
-    ranges->count = kept;
 }
 
 const shm_range *shm_ranges_find(const shm_ranges *ranges, uint64_t start, uint64_t length)

@@ -18,7 +18,7 @@ typedef struct shm_ranges {
 
 /* False if there is no memory. */
 bool shm_ranges_add(shm_ranges *ranges, shm_range range);
-void shm_ranges_remove(shm_ranges *ranges, const void *value);
+void shm_ranges_remove(shm_ranges *ranges, uint64_t start, const void *value);
 
 static inline bool shm_range_holds(const shm_range *range, uint64_t start, uint64_t length)
 {

@@ -61,7 +61,7 @@ static mw_status shm_start(const mw_transport_host *host, mw_core *core, void **
     shm->streamer = mw_streamers()[0];
     shm->thread_count = thread_count;
     mw_striped_lock_init(&shm->lock);
-    mw_list_init(&shm->guests);
+    mw_list_init(&shm->retired_guests);
 
     shm->presence_fd =
         mw_shared_create("moonwire-presence", sizeof(shm_presence), false, &shm->presence);

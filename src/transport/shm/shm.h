@@ -20,11 +20,11 @@ typedef struct shm_transport {
     struct robust_list_head robust_head;
     struct robust_list robust_entry;
 
-    /* Guards the exports, the list of guests, and what each has been granted. */
+    /* Guards the exports, the retired guests, and what each guest has been granted. */
     mw_striped_lock lock;
     shm_ranges exports;
     atomic_size_t export_count;
-    mw_list guests; /* also retired ones that may still be in our memory */
+    mw_list retired_guests; /* that may still be in our memory */
 
     atomic_uint serving; /* requests between their admission and their answer */
     atomic_uint threads_dealt;

@@ -13,6 +13,7 @@ typedef struct view {
     shm_connection *connection;
     shm_grant *grant;
     unsigned number;
+    uint64_t remote;
     bool writable;
     mw_mapping mapping; /* empty if mapping failed; the grant still has to be freed */
 } view;
@@ -46,6 +47,7 @@ void shm_connection_release(shm_connection *connection)
     for (size_t i = 0; i < connection->views.count; i++)
         free_view(connection->views.items[i].value);
     free(connection->views.items);
+    free((void *)connection->by_number);
     mw_shared_unmap(&connection->area);
     mw_shared_unmap(&connection->presence);
     if (connection->socket >= 0)
@@ -60,22 +62,57 @@ static bool is_active(const view *mapped)
     return atomic_load(&mapped->grant->state) == SHM_GRANT_ACTIVE;
 }
 
+static bool make_place_for(shm_connection *connection, unsigned number)
+{
+    if (number >= SHM_MAX_GRANTS)
+        return false;
+    if (number < connection->number_count)
+        return !connection->by_number[number];
+    view **grown = (view **)realloc((void *)connection->by_number, (number + 1) * sizeof(view *));
+    if (!grown)
+        return false;
+    connection->by_number = grown;
+    while (connection->number_count <= number)
+        grown[connection->number_count++] = NULL;
+    return true;
+}
+
 /* Whatever fails here, transfers still work: they go through the target. */
 static void add_view(shm_connection *connection, const shm_note *note,
                      const shm_descriptors *received)
 {
-    view *mapped = note->number < SHM_MAX_GRANTS ? malloc(sizeof *mapped) : NULL;
+    view *mapped = make_place_for(connection, note->number) ? malloc(sizeof *mapped) : NULL;
     if (!mapped)
         return;
     *mapped = (view){.connection = connection,
                      .grant = &shm_area_of(connection)->grants[note->number],
                      .number = note->number,
+                     .remote = note->address,
                      .writable = note->writable != 0};
     if (received->count == 1)
         mw_shared_map(received->fds[0], note->length, mapped->writable, &mapped->mapping);
-    if (!shm_ranges_add(&connection->views,
-                        (shm_range){note->address, note->address + note->length, mapped}))
+    if (shm_ranges_add(&connection->views,
+                       (shm_range){note->address, note->address + note->length, mapped}))
+        connection->by_number[note->number] = mapped;
+    else
         free_view(mapped);
+}
+
+/* Notes are lost when the socket is full, so every grant is looked at. Going by their numbers reads
+ * memory in order, and no view but those that go. */
+static void drop_revoked_views(shm_connection *connection)
+{
+    shm_grant *grants = shm_area_of(connection)->grants;
+    view **by_number = connection->by_number;
+    for (unsigned number = 0, count = connection->number_count; number < count; number++) {
+        if (atomic_load(&grants[number].state) != SHM_GRANT_REVOKED || !by_number[number] ||
+            atomic_load(&grants[number].leases) > 0)
+            continue;
+        shm_ranges_remove(&connection->views, by_number[number]->remote, by_number[number]);
+        atomic_store(&grants[number].state, SHM_GRANT_FREE);
+        free_view(by_number[number]);
+        by_number[number] = NULL;
+    }
 }
 
 bool shm_update_views(shm_connection *connection)
@@ -89,14 +126,7 @@ bool shm_update_views(shm_connection *connection)
             add_view(connection, &note, &received);
         shm_close_descriptors(&received);
     }
-    for (size_t i = connection->views.count; i-- > 0;) {
-        view *mapped = connection->views.items[i].value;
-        if (is_active(mapped) || atomic_load(&mapped->grant->leases) > 0)
-            continue;
-        shm_ranges_remove(&connection->views, mapped);
-        atomic_store(&mapped->grant->state, SHM_GRANT_FREE);
-        free_view(mapped);
-    }
+    drop_revoked_views(connection);
     pthread_rwlock_unlock(&connection->views_lock);
     return status == MW_PENDING;
 }
