@@ -207,20 +207,20 @@ static mw_status read_view(mw_group_state *group, char **text, mw_view **view)
     pthread_mutex_unlock(&roster->lock);
 
     char key[MW_MAX_KEY_BYTES];
-    char *record = NULL;
+    char *stored = NULL;
     mw_status status = mw_ledger_get_if_changed(group->member, mw_roster_key(group, "view", key),
-                                                &digest, &record);
+                                                &digest, &stored);
     if (status == MW_PENDING) {
         *view = known;
         return MW_OK;
     }
     mw_view_release(known);
     if (status == MW_OK)
-        status = mw_view_decode(record, view);
+        status = mw_view_decode(stored, view);
     if (text)
-        *text = record;
+        *text = stored;
     else
-        free(record);
+        free(stored);
     if (status != MW_OK)
         return status;
     pthread_mutex_lock(&roster->lock);

@@ -18,7 +18,7 @@ enum { STORE_QUOTE_SIZE = 161 };
 /* The start of a server's own words, fit for a message. */
 static inline const char *store_quote(const char *words, char quote[STORE_QUOTE_SIZE])
 {
-    mw_copy_printable(quote, (const uint8_t *)words, strnlen(words, STORE_QUOTE_SIZE - 1));
+    mw_copy_printable(quote, STORE_QUOTE_SIZE, words, strlen(words));
     return quote;
 }
 
