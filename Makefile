@@ -125,6 +125,7 @@ bench:
 	@bench/install-peers $(BUILD)
 	$(call build,$(BUILD),-DMOONWIRE_PYTHON=ON -DMOONWIRE_SIMS=ON -DUCX_ROOT=$(abspath $(BUILD))/peers/ucx,bench_drivers)
 	@python3 bench/compare.py --build=$(BUILD) $(BENCH_FLAGS)
+	@$(if $(BENCH_FLAGS),,python3 bench/scale.py --build=$(BUILD))
 	@tools/environment $(BUILD) chart
 	@$(BUILD)/env/chart/bin/python bench/chart.py $(BUILD)/curves.json $(BUILD)/throughput.svg
 

@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 from tables import judge, print_table
-from tournament import (ONE_PAGE, OPERATIONS, SHAPES, TINY_ENTRIES, Tournament, in_python, moonwire)
+from tournament import ONE_PAGE, OPERATIONS, SHAPES, TINY_ENTRIES, Tournament, in_python, moonwire
 from transfers import compare_shm, compare_tcp
 
 

@@ -10,6 +10,7 @@ static const workload *job;
 static void (*move)(const workload *work, share part);
 static pthread_t threads[MOST_THREADS];
 static size_t thread_count;
+static atomic_size_t helpers_started;
 static uint64_t current_batch;
 static _Alignas(64) atomic_size_t batches_begun;
 static _Alignas(64) atomic_size_t shares_done;
@@ -17,7 +18,8 @@ static atomic_bool stopping;
 
 static void *help(void *argument)
 {
-    size_t index = (size_t)((pthread_t *)argument - threads);
+    (void)argument;
+    size_t index = atomic_fetch_add(&helpers_started, 1) + 1;
     for (size_t batches_seen = 0; !atomic_load(&stopping);) {
         if (atomic_load(&batches_begun) == batches_seen)
             continue;
@@ -35,7 +37,7 @@ void crew_start(const workload *work, void (*move_share)(const workload *work, s
     thread_count = strtoul(work->variant, NULL, 10);
     require(thread_count >= 1 && thread_count <= MOST_THREADS, "a number of threads");
     for (size_t i = 1; i < thread_count; i++)
-        require(pthread_create(&threads[i], NULL, help, &threads[i]) == 0, "pthread_create");
+        require(pthread_create(&threads[i], NULL, help, NULL) == 0, "pthread_create");
 }
 
 void crew_move_batch(uint64_t first_move)

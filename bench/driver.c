@@ -36,8 +36,10 @@ size_t take_vectors(const workload *work, share *part, uint8_t *buffer, const ui
     for (; part->at < part->end && count < MOST_VECTORS; part->at += vectors[count++].iov_len) {
         size_t within = part->at % work->block_size;
         size_t length = work->block_size - within;
-        uint8_t *block = buffer + offset_of(work, order, part->first_move + part->at / work->block_size);
-        vectors[count] = (struct iovec){block + within, length < part->end - part->at ? length : part->end - part->at};
+        uint8_t *block =
+            buffer + offset_of(work, order, part->first_move + part->at / work->block_size);
+        vectors[count] = (struct iovec){
+            block + within, length < part->end - part->at ? length : part->end - part->at};
     }
     return count;
 }

@@ -1,5 +1,6 @@
-/* What non-temporal copies can do, with no engine around them. The variant is a number of threads. The buffers are an
- * engine's, so that both have the same pages, and the copy loop is the shm transport's own. */
+/* What non-temporal copies can do, with no engine around them. The variant is a number of threads.
+ * The buffers are an engine's, so that both have the same pages, and the copy loop is the shm
+ * transport's own. */
 #include "base/streaming.h"
 #include "bench/pattern.h"
 #include "crew.h"

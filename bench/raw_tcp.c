@@ -72,7 +72,8 @@ static bool transfer_share(const connection *self, const uint32_t *order, uint64
                            bool sending)
 {
     const workload *work = self->work;
-    for (share part = share_of(work, first_move, self->index, connection_count); part.at < part.end;) {
+    for (share part = share_of(work, first_move, self->index, connection_count);
+         part.at < part.end;) {
         struct iovec vectors[MOST_VECTORS];
         size_t count = take_vectors(work, &part, work->buffer, order, vectors);
         if (!transfer(self->fd, vectors, count, sending))

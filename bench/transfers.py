@@ -4,7 +4,18 @@ import os
 from pathlib import Path
 
 from tables import judge, print_table
-from tournament import (ONE_PAGE, OPERATIONS, SHAPES, SHAPES_BETWEEN, TINY_ENTRIES, Contender, Tournament, driver, in_python, moonwire)
+from tournament import (
+    ONE_PAGE,
+    OPERATIONS,
+    SHAPES,
+    SHAPES_BETWEEN,
+    TINY_ENTRIES,
+    Contender,
+    Tournament,
+    driver,
+    in_python,
+    moonwire,
+)
 
 OF_THE_LIMIT = (0.9, 0.9, 0.9)
 # The raw limits get as many threads as the engine takes for one peer.
