@@ -64,7 +64,7 @@ static void run_at_the_limits(rank *self)
 
 TEST(each_size_works_at_its_limit)
 {
-    if (UNDER_TSAN || strcmp(ep_way, "kernels") == 0) /* where it takes minutes */
+    if (UNDER_TSAN || strcmp(ep_way, "kernels") == 0) /* which are too slow for it */
         skip();
     play(2, run_at_the_limits);
 }
