@@ -23,7 +23,7 @@ endef
 
 COMMA := ,
 # Debian's HIP runtime, which test-sdks installs, leaks for each thread that has called it.
-SANITIZE := -DUSE_HIP=OFF -DMOONWIRE_KERNELS=OFF -DMOONWIRE_SANITIZE
+SANITIZE := -DCMAKE_C_FLAGS_RELWITHDEBINFO="-O1 -g1" -DUSE_HIP=OFF -DMOONWIRE_KERNELS=OFF -DMOONWIRE_SANITIZE
 DEMO := $(BUILD)/bin/moonwire bench --model=llama3-8b --operation=write --buffer_size=512M
 
 .PHONY: all demo sims test test-rdma test-urma test-cann test-downloads test-sdks test-arm test-gpu test-asan test-tsan test-all fuzz soak lint format bench install clean
