@@ -83,7 +83,10 @@ static void print_availability(const json_t *list)
 {
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *item = json_array_get(list, i);
-        printf("  %-16s %s%s\n", text_of(item, "name"),
+        char label[64];
+        bool is_kernels = strcmp(text_of(item, "kind"), "kernels") == 0;
+        snprintf(label, sizeof label, "%s%s", text_of(item, "name"), is_kernels ? " kernels" : "");
+        printf("  %-16s %s%s\n", label,
                is_available(item) ? "available" : "unavailable: ", text_of(item, "reason"));
         print_nics(json_object_get(item, "details"));
         print_places(json_object_get(item, "places"));

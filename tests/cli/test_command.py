@@ -281,6 +281,9 @@ class Information(CommandTest):
         shown = run("info", MC_TRANSFER_TIMEOUT="300").stdout
         self.assertIn("MOONWIRE_STALL_TIMEOUT=300  (from MC_TRANSFER_TIMEOUT)", shown)
 
+    def test_info_tells_a_vendors_kernels_from_its_runtime(self):
+        self.assertEqual(re.findall(r"^  maca (\w*)", run("info").stdout, re.M), ["kernels", ""])
+
     def test_the_manual_has_every_setting_as_the_library_declares_it(self):
         rows = re.findall(r"^\| `MOONWIRE_.*", (DOCS / "settings.md").read_text(), re.MULTILINE)
         expected = []

@@ -60,8 +60,9 @@ class Environment:
             assert (
                 b(f"drop_in.transfer_sync_write({name!r}, region.address, {address + 8}, 2)") == 0
             )
-            missing = a("{m['name'] for m in moonwire.info()['modules'] if not m['available']}")
-            assert missing <= {"ub"}  # It needs the builder's own UMDK.
+            missing = [each for each in a("moonwire.info()['modules']") if not each["available"]]
+            # These need the builder's own UMDK, or a vendor's compiler.
+            assert all(each["name"] == "ub" or each["kind"] == "kernels" for each in missing)
             assert a("memory") == b"8923456701"
             ours = re.findall(
                 r"/\S*(?:moonwire|jansson)\S*\.so", a("open('/proc/self/maps').read()")
