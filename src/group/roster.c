@@ -210,7 +210,7 @@ static mw_status read_view(mw_group_state *group, char **text, mw_view **view)
     char *stored = NULL;
     mw_status status = mw_ledger_get_if_changed(group->member, mw_roster_key(group, "view", key),
                                                 &digest, &stored);
-    if (status == MW_PENDING) {
+    if (known && status == MW_PENDING) {
         *view = known;
         return MW_OK;
     }
