@@ -4,7 +4,8 @@ PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 # Tests sleep more than they compute, except under a sanitizer.
 TEST_JOBS ?= $(shell echo $$(($(JOBS) < 4 ? 2 * $(JOBS) : 8)))
-test-asan test-tsan: TEST_JOBS = $(shell echo $$(($(JOBS) < 8 ? $(JOBS) : 8)))
+test-asan: TEST_JOBS = $(shell echo $$(($(JOBS) < 6 ? 3 * $(JOBS) / 2 : 8)))
+test-tsan: TEST_JOBS = $(shell echo $$(($(JOBS) < 8 ? $(JOBS) : 8)))
 MAKEFLAGS += --no-print-directory
 
 # $(call build,FOLDER,CMAKE OPTIONS,TARGETS)
@@ -13,12 +14,12 @@ define build
 	@cmake --build $(1) -j $(JOBS) --target $(3)
 endef
 
-# $(call test,FOLDER,CMAKE OPTIONS,CTEST OPTIONS)
+# $(call test,FOLDER,CMAKE OPTIONS,CTEST OPTIONS). With BUILD_ONLY=1, no test runs.
 define test
 	@tools/environment $(BUILD) test
 	$(call build,$(1),-DMOONWIRE_TESTS=ON -DMOONWIRE_TEST_ENVS=$(abspath $(BUILD))/env $(2),all)
-	@cd $(1) && ctest --output-on-failure -j $(TEST_JOBS) $(3)
-	@tools/count-cases $(1)
+	@$(if $(BUILD_ONLY),,cd $(1) && ctest --output-on-failure -j $(TEST_JOBS) $(3))
+	@$(if $(BUILD_ONLY),,tools/count-cases $(1))
 endef
 
 COMMA := ,
@@ -74,7 +75,7 @@ test-sdks:
 
 test-arm:
 	@tools/packages install build arm
-	@JOBS=$(JOBS) tests/arm/run $(BUILD)/arm
+	@JOBS=$(JOBS) BUILD_ONLY=$(BUILD_ONLY) tests/arm/run $(BUILD)/arm
 
 # Installs nothing. DEPS is a prefix with Jansson, xxHash and cmocka; SIM names a simulator to run on.
 test-gpu:
@@ -95,7 +96,7 @@ test-tsan:
 	$(call test,$(BUILD)/tsan,$(SANITIZE)=thread)
 
 test-all:
-	@for suite in $(filter-out $(ALREADY_RUN),test test-sdks test-arm test-downloads test-rdma test-asan test-tsan); do \
+	@for suite in test test-sdks test-arm test-downloads test-rdma test-asan test-tsan; do \
 	    $(MAKE) $$suite || exit; \
 	done
 

@@ -21,7 +21,7 @@ function(moonwire_test name program)
   elseif(NOT name MATCHES "^(with_torch|wheel|rdma)$") # which download
     list(PREPEND program ${CMAKE_CURRENT_SOURCE_DIR}/tools/with-private-network)
   endif()
-  if(name MATCHES "conformance|^(cluster|python|drop_in)$") # the long ones start first
+  if(name MATCHES "conformance|^(cluster|python|drop_in|exhaustion|wheel|with_torch)$") # the long ones start first
     list(APPEND properties COST 100)
   endif()
   if(MOONWIRE_SANITIZE MATCHES thread) # or each target sleeps a second, for a simulator's threads
@@ -52,12 +52,18 @@ foreach(transport ${transports})
   moonwire_test(conformance.${transport} test_conformance ${transport})
 endforeach()
 
-foreach(circumstance allocated seccomp other-user)
+set(circumstances allocated seccomp)
+if(NOT MOONWIRE_SANITIZE) # which has seen its route under seccomp
+  list(APPEND circumstances other-user)
+endif()
+foreach(circumstance ${circumstances})
   moonwire_test(conformance.shm.${circumstance} test_conformance shm ${circumstance})
 endforeach()
 
-moonwire_test(conformance.tcp.guarded ${CMAKE_COMMAND} -E env MOONWIRE_SECRET=conformance
-              MOONWIRE_TCP_CHECKSUM=on $<TARGET_FILE:test_conformance> tcp)
+if(NOT MOONWIRE_SANITIZE MATCHES thread) # its threads and locks are those of plain TCP
+  moonwire_test(conformance.tcp.guarded ${CMAKE_COMMAND} -E env MOONWIRE_SECRET=conformance
+                MOONWIRE_TCP_CHECKSUM=on $<TARGET_FILE:test_conformance> tcp)
+endif()
 
 test_program(stores moonwire)
 foreach(store etcd redis http http-with-secret plain-http)

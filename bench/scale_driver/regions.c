@@ -61,7 +61,6 @@ static void time_writes(const scene *at, const char *cost, size_t passes, uint64
 
 static void measure_lifetime(const scene *at)
 {
-    size_t passes = ENTRIES_TIMED / at->count + 1;
     const uint32_t *order = random_order(at->count, 1);
     double began = process_time();
     for (size_t i = 0; i < at->count; i++)
@@ -73,7 +72,7 @@ static void measure_lifetime(const scene *at)
         at->entries[i] =
             (mw_entry){at->source + i * ENTRY_BYTES, (uintptr_t)at->pages[order[i]], ENTRY_BYTES};
     time_writes(at, "first write", 1, 1);
-    time_writes(at, "write", passes, 2);
+    time_writes(at, "write", ENTRIES_TIMED / (at->count + 1) + 1, 2);
 
     order = random_order(at->count, 3);
     began = process_time();
