@@ -1,6 +1,7 @@
 #include "crew.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -10,16 +11,31 @@ static const workload *job;
 static void (*move)(const workload *work, share part);
 static pthread_t threads[MOST_THREADS];
 static size_t thread_count;
+static cpu_set_t allowed;
 static atomic_size_t helpers_started;
 static uint64_t current_batch;
 static _Alignas(64) atomic_size_t batches_begun;
 static _Alignas(64) atomic_size_t shares_done;
 static atomic_bool stopping;
 
+/* Left to the scheduler, two threads that spin can share a processor for most of a run. */
+static void take_processor(size_t index)
+{
+    size_t to_skip = index % (size_t)CPU_COUNT(&allowed);
+    size_t processor = 0;
+    while (!CPU_ISSET(processor, &allowed) || to_skip-- > 0)
+        processor++;
+    cpu_set_t own;
+    CPU_ZERO(&own);
+    CPU_SET(processor, &own);
+    require(sched_setaffinity(0, sizeof own, &own) == 0, "sched_setaffinity");
+}
+
 static void *help(void *argument)
 {
     (void)argument;
     size_t index = atomic_fetch_add(&helpers_started, 1) + 1;
+    take_processor(index);
     for (size_t batches_seen = 0; !atomic_load(&stopping);) {
         if (atomic_load(&batches_begun) == batches_seen)
             continue;
@@ -36,8 +52,11 @@ void crew_start(const workload *work, void (*move_share)(const workload *work, s
     move = move_share;
     thread_count = strtoul(work->variant, NULL, 10);
     require(thread_count >= 1 && thread_count <= MOST_THREADS, "a number of threads");
+    require(sched_getaffinity(0, sizeof allowed, &allowed) == 0, "sched_getaffinity");
     for (size_t i = 1; i < thread_count; i++)
         require(pthread_create(&threads[i], NULL, help, NULL) == 0, "pthread_create");
+    if (thread_count > 1)
+        take_processor(0);
 }
 
 void crew_move_batch(uint64_t first_move)

@@ -23,9 +23,10 @@ void *driver_allocate(const workload *work, bool target)
     return buffers[0];
 }
 
+/* Until it has filled its buffer, the target would take a processor from the copies. */
 void driver_serve(const workload *work)
 {
-    (void)work;
+    send_all(work->side_channel, "", 1);
 }
 
 static void copy_share(const workload *work, share part)
@@ -47,6 +48,7 @@ void driver_connect(const workload *work)
 {
     require(!work->writing, "a read, which is the same copy as a write");
     pattern_fill(buffers[1], SOURCE_SEED, 0, BUFFER_BYTES);
+    receive_all(work->side_channel, &(char){0}, 1);
     crew_start(work, copy_share);
 }
 
