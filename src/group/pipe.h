@@ -15,7 +15,7 @@
 
 enum { MW_PIPE_SLOTS = 8 };
 #define MW_NARROW_SLOT_BYTES (32 * MW_KIB)
-#define MW_WIDE_SLOT_BYTES (128 * MW_KIB)
+#define MW_WIDE_SLOT_BYTES (256 * MW_KIB)
 
 typedef enum mw_lane { MW_LANE_COLLECTIVES, MW_LANE_SENDS, MW_LANES } mw_lane;
 
