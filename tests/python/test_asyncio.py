@@ -13,6 +13,9 @@ import moonwire
 def test_thousands_can_be_awaited_together_and_leave_nothing_behind(peer, target, data, local):
     async def write_all():
         parts = [slice(at, at + 512) for at in range(0, local.nbytes, 512)]
+        # Each round must really wait: the engine makes its own descriptor at the first wait.
+        target.pause()
+        asyncio.get_running_loop().call_later(0.05, target.resume)
         await asyncio.gather(*(peer.submit_write(local[part], target.span[part]) for part in parts))
 
     asyncio.run(write_all())
