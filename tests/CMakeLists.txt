@@ -52,18 +52,12 @@ foreach(transport ${transports})
   moonwire_test(conformance.${transport} test_conformance ${transport})
 endforeach()
 
-set(circumstances allocated seccomp)
-if(NOT MOONWIRE_SANITIZE) # which has seen its route under seccomp
-  list(APPEND circumstances other-user)
-endif()
-foreach(circumstance ${circumstances})
+foreach(circumstance allocated seccomp other-user)
   moonwire_test(conformance.shm.${circumstance} test_conformance shm ${circumstance})
 endforeach()
 
-if(NOT MOONWIRE_SANITIZE MATCHES thread) # its threads and locks are those of plain TCP
-  moonwire_test(conformance.tcp.guarded ${CMAKE_COMMAND} -E env MOONWIRE_SECRET=conformance
-                MOONWIRE_TCP_CHECKSUM=on $<TARGET_FILE:test_conformance> tcp)
-endif()
+moonwire_test(conformance.tcp.guarded ${CMAKE_COMMAND} -E env MOONWIRE_SECRET=conformance
+              MOONWIRE_TCP_CHECKSUM=on $<TARGET_FILE:test_conformance> tcp)
 
 test_program(stores moonwire)
 foreach(store etcd redis http http-with-secret plain-http)
