@@ -79,7 +79,7 @@ static mw_status write_record(records *kept, const operation *op)
     if (!written) {
         kept->bytes -= bytes;
         free(copy);
-        return MW_ERR_NO_MEMORY;
+        return kept->count == kept->limits->max_keys ? MW_ERR_LIMIT : MW_ERR_NO_MEMORY;
     }
     records_set_lifetime(kept, written, op->lifetime_ms);
     return MW_OK;
