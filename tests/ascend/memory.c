@@ -63,6 +63,18 @@ NPU_TEST(memory_that_hccs_cannot_take_is_staged_with_one_warning)
     expect_carried(ends[0], peer, ours, theirs + 3 * MIB, MIB, true);
 }
 
+NPU_TEST(ranges_beyond_the_limit_are_staged)
+{
+    node *one = start(0, NULL);
+    node *other = start_bare(1, SETTINGS("ascend_max_regions=2"));
+    for (size_t i = 0; i < 3; i++)
+        add(other, i * 2 * MIB, MIB);
+    mw_peer peer = open_node(one, other);
+    for (size_t i = 0; i < 3; i++)
+        expect_carried(one, peer, one->memory, other->memory + i * 2 * MIB, MIB, i < 2);
+    assert_int_equal(lines_with("beyond ascend_max_regions"), 1);
+}
+
 NPU_TEST(host_memory_goes_over_roce_and_is_staged_beside_hccs)
 {
     static uint8_t host[MIB];

@@ -154,6 +154,11 @@ class Blocks(CommandTest):
             target.send_signal(signal.SIGINT)
             self.assertEqual(target.wait(60), 0)
 
+    def test_a_buffer_may_have_more_blocks_than_are_paired(self):
+        done = run("bench", *QUICK, "--block_size=1", "--buffer_size=17M", "--json")
+        self.assertTrue(json.loads(done.stdout)["verified"])
+        self.assert_fails(run("bench", *QUICK, f"--batch_size={2**24 + 1}"), "batch_size")
+
     def test_one_wrong_byte_fails_verification(self):
         flags = ["--block_size=8M", "--batch_size=1", "--duration=0.000001"]
         with running_target() as (_, name), corrupting_relay(name) as relay:
@@ -209,6 +214,7 @@ class Traces(CommandTest):
             '{"input_length": "5"}',
             '{"input_length": -1}',
             '{"input_length": 1.5}',
+            '{"input_length": 100000001}',
             '{"input_length": 1e30}',
             '{"input_length": 1, "input_length": 2}',
             "[5]",

@@ -1,6 +1,8 @@
 /* How many of each thing a program may hold. */
 #include "limits/caps.h"
 
+#include <moonwire/ep.h>
+
 #include <sys/wait.h>
 
 CAPPED_TEST(regions_in_an_engine)
@@ -20,6 +22,17 @@ CAPPED_TEST(regions_in_an_engine)
     assert_status(mw_register_batch(p->engine, regions, MW_MAX_REGIONS), MW_ERR_NO_MEMORY);
 }
 
+static mw_peer open_over_shm(mw_engine *owner, mw_engine *user)
+{
+    mw_engine_info info = MW_ENGINE_INFO;
+    mw_peer peer = 0;
+    assert_ok(mw_engine_create(&MW_ENGINE_OPTIONS(.protocol = "shm"), owner));
+    assert_ok(mw_engine_create(&MW_ENGINE_OPTIONS(.protocol = "shm"), user));
+    assert_ok(mw_engine_query(*owner, &info));
+    assert_ok(mw_peer_open(*user, info.name, &peer));
+    return peer;
+}
+
 CAPPED_TEST(allocations_that_a_peer_has_mapped)
 {
     enum { MOST_MAPPED = 4096 };
@@ -28,13 +41,8 @@ CAPPED_TEST(allocations_that_a_peer_has_mapped)
     need_descriptors(COUNT_OF(entries));
     mw_engine owner = 0;
     mw_engine writer = 0;
-    mw_engine_info info = MW_ENGINE_INFO;
-    mw_peer peer = 0;
-    assert_ok(mw_engine_create(&MW_ENGINE_OPTIONS(.protocol = "shm"), &owner));
-    assert_ok(mw_engine_create(&MW_ENGINE_OPTIONS(.protocol = "shm"), &writer));
-    assert_ok(mw_engine_query(owner, &info));
+    mw_peer peer = open_over_shm(&owner, &writer);
     assert_ok(mw_register(writer, &word, sizeof word, MW_LOCAL_ONLY));
-    assert_ok(mw_peer_open(writer, info.name, &peer));
     void *last = NULL;
     for (size_t i = 0; i < COUNT_OF(entries); i++) {
         assert_ok(mw_allocate(owner, 4 * KIB, NULL, &last));
@@ -134,4 +142,36 @@ CAPPED_TEST(peers_opened)
     assert_ok(mw_peer_close(p->engine, peer));
     assert_eventually(open_by_number(p->engine, other, MW_MAX_PEERS, &peer) == MW_OK);
     assert_ok(mw_engine_destroy(other));
+}
+
+CAPPED_TEST(leases_not_yet_released)
+{
+    mw_engine owner = 0;
+    mw_engine reader = 0;
+    mw_peer peer = open_over_shm(&owner, &reader);
+    mw_lease last = 0;
+    void *mapped = NULL;
+    assert_ok(mw_allocate(owner, 4 * KIB, NULL, &mapped));
+    assert_ok(mw_register(owner, mapped, 4 * KIB, MW_READ_WRITE));
+    uint64_t remote = (uintptr_t)mapped;
+    for (size_t i = 0; i < MW_MAX_LEASES; i++)
+        assert_ok(mw_peer_map(reader, peer, remote, 8, MW_READ_ONLY, &last, &mapped));
+    cap_memory(getpid(), MIB);
+    assert_status(mw_peer_map(reader, peer, remote, 8, MW_READ_ONLY, &(mw_lease){0}, &mapped),
+                  MW_ERR_LIMIT);
+    assert_ok(mw_lease_release(reader, last));
+    assert_ok(mw_peer_map(reader, peer, remote, 8, MW_READ_ONLY, &last, &mapped));
+    assert_ok(mw_engine_destroy(reader));
+    assert_ok(mw_engine_destroy(owner));
+}
+
+CAPPED_TEST(expert_parallel_buffers_in_a_process)
+{
+    static mw_ep buffers[MW_MAX_EPS];
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        assert_ok(mw_ep_create(&MW_EP_OPTIONS(.ranks = 1), &buffers[i]));
+    cap_memory(getpid(), MIB);
+    assert_status(mw_ep_create(&MW_EP_OPTIONS(.ranks = 1), &(mw_ep){0}), MW_ERR_LIMIT);
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        assert_ok(mw_ep_destroy(buffers[i]));
 }

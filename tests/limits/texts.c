@@ -1,7 +1,11 @@
 /* How long names and settings may be. */
 #include "limits/caps.h"
 
+#include <moonwire/metadata.h>
+
+#include <sched.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 
 static const char *letters(size_t count)
 {
@@ -47,4 +51,68 @@ CAPPED_TEST(bytes_in_a_host_name)
     assert_status(mw_disconnect(p->engine, name, PATIENCE_MS), MW_ERR_NOT_FOUND);
     snprintf(name, sizeof name, "%.512s:1", letters(256));
     assert_status(mw_disconnect(p->engine, name, PATIENCE_MS), MW_ERR_INVALID);
+}
+
+/* At the limit, it gets as far as finding that nothing listens. */
+static void check_url(const char *before, size_t most, const char *after)
+{
+    char url[4 * KIB];
+    for (size_t count = most; count <= most + 1; count++) {
+        snprintf(url, sizeof url, "%s%.2100s%s", before, letters(count), after);
+        assert_status(mw_store_open(url, SETTINGS("metadata_timeout=0.2"), &(mw_store){0}),
+                      count == most ? MW_ERR_METADATA : MW_ERR_INVALID);
+    }
+}
+
+TEST(bytes_in_a_stores_address_user_and_password)
+{
+    check_url("http://127.0.0.1:1/", 2047 - strlen("127.0.0.1:1/"), "");
+    check_url("redis://", 255, ":word@127.0.0.1:1");
+    check_url("redis://user:", 255, "@127.0.0.1:1");
+}
+
+TEST(endpoints_of_etcd)
+{
+    char url[KIB] = "etcd://";
+    for (int count = 1; count <= 17; count++) {
+        snprintf(url + strlen(url), 32, "127.0.0.1:%d,", count);
+        if (count >= 16)
+            assert_status(mw_store_open(url, SETTINGS("metadata_timeout=0.2"), &(mw_store){0}),
+                          count == 16 ? MW_ERR_METADATA : MW_ERR_INVALID);
+    }
+}
+
+/* The resolver chooses the order, so an engine listens at each address in turn. */
+TEST(addresses_of_a_host_name)
+{
+    enum { MOST_TRIED = 8, PORT = 7000 };
+    char hosts[] = "/tmp/moonwire-hosts-XXXXXX";
+    int fd = mkstemp(hosts);
+    for (int i = 1; i <= MOST_TRIED + 1; i++)
+        dprintf(fd, "127.2.0.%d many\n", i);
+    close(fd);
+    bool is_mounted = unshare(CLONE_NEWNS) == 0 &&
+                      mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
+                      mount(hosts, "/etc/hosts", NULL, MS_BIND, NULL) == 0;
+    unlink(hosts);
+    if (!is_mounted)
+        skip();
+    setenv("RESOLV_MULTI", "on", 1);
+
+    int reached = 0;
+    mw_engine caller = 0;
+    assert_ok(
+        mw_engine_create(&MW_ENGINE_OPTIONS(.settings = SETTINGS("connect_timeout=2")), &caller));
+    for (int i = 1; i <= MOST_TRIED + 1; i++) {
+        char name[MW_NAME_SIZE];
+        mw_engine listener = 0;
+        snprintf(name, sizeof name, "127.2.0.%d:%d", i, PORT + i);
+        assert_ok(mw_engine_create(&MW_ENGINE_OPTIONS(.name = name), &listener));
+        snprintf(name, sizeof name, "many:%d", PORT + i);
+        reached += mw_peer_open(caller, name, &(mw_peer){0}) == MW_OK;
+        assert_ok(mw_engine_destroy(listener));
+    }
+    assert_ok(mw_engine_destroy(caller));
+    assert_int_equal(umount("/etc/hosts"), 0);
+    assert_int_equal(reached, MOST_TRIED);
 }

@@ -4,7 +4,7 @@
 #include "engine/devices.h"
 #include "engine/plugins.h"
 #include "sim/instant_copies.h"
-#include "support/check.h"
+#include "support/sockets.h"
 
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -82,6 +82,17 @@ static mw_status fence(void *transport, int64_t deadline)
     return MW_ERR_BUSY;
 }
 
+static char *describe_to_mooncake(void *transport)
+{
+    return strdup("{}");
+}
+
+static char *answer_slowly(void *transport, const char *json, size_t bytes)
+{
+    connect_slowly(NULL);
+    return strdup("{}");
+}
+
 static const mw_transport_ops fabric_ops = {
     .size = sizeof(mw_transport_ops),
     .version = MW_TRANSPORT_VERSION,
@@ -97,6 +108,8 @@ static const mw_transport_ops fabric_ops = {
     .reset = reset,
     .last_progress = last_progress,
     .fence = fence,
+    .mooncake_descriptor = describe_to_mooncake,
+    .answer_handshake = answer_slowly,
 };
 
 static const char *no_card(void)
@@ -112,9 +125,10 @@ static const mw_transport_ops absent_ops = {.size = sizeof(mw_transport_ops),
 
 static const char *identify(mw_memory *memory)
 {
-    if (memory->address != device_memory)
+    uintptr_t offset = (uintptr_t)memory->address - (uintptr_t)device_memory;
+    if (offset >= MIB)
         return "it is not the accelerator's";
-    memory->index = 3;
+    memory->index = 3 + offset / KIB; /* so that there are many of them */
     memory->writable = true;
     return NULL;
 }
@@ -223,6 +237,63 @@ PLUGIN_TEST(keys_are_rolled_back_and_are_kept_until_the_fence_holds)
     fabric.fence_holds = true;
     assert_ok(mw_unregister(engines[1], device_memory, 0, 0));
     assert_int_equal(fabric.keys, 0);
+}
+
+PLUGIN_TEST(an_engine_stages_through_a_limited_number_of_devices)
+{
+    enum { MOST_DEVICES = 32 };
+    static uint64_t word;
+    assert_ok(start_engines("tcp", "tcp"));
+    assert_ok(mw_register(engines[1], &word, sizeof word, MW_READ_WRITE));
+    for (size_t i = 0; i <= MOST_DEVICES; i++) {
+        mw_entry entry = {device_memory + i * KIB, (uintptr_t)&word, sizeof word};
+        assert_ok(mw_register(engines[0], entry.local, KIB, MW_LOCAL_ONLY));
+        assert_status(mw_write(engines[0], peer, &entry, 1),
+                      i < MOST_DEVICES ? MW_OK : MW_ERR_DEVICE);
+    }
+}
+
+/* As a Mooncake node asks for a rail. */
+static int shake_hands(size_t json_bytes)
+{
+    static uint8_t frame[9 + 8 * KIB];
+    mw_engine_info info = MW_ENGINE_INFO;
+    assert_ok(mw_engine_query(engines[1], &info));
+    frame[0] = 1 + json_bytes;
+    frame[1] = (1 + json_bytes) >> 8;
+    snprintf((char *)frame + 9, sizeof frame - 9, "%*s", (int)json_bytes, "{}");
+    int fd = connect_to_port(info.port);
+    send_bytes(fd, frame, 9 + json_bytes);
+    return fd;
+}
+
+static size_t count_hung_up_on(const int *fds, size_t count)
+{
+    size_t found = 0;
+    for (size_t i = 0; i < count; i++)
+        found += is_hung_up_on(fds[i], 0);
+    return found;
+}
+
+PLUGIN_TEST(handshakes_for_rails_are_limited_in_size_and_in_number)
+{
+    enum { MOST_UNDER_WAY = 256 };
+    int fds[MOST_UNDER_WAY + 1];
+    assert_ok(start_engines("tcp", "auto"));
+    int too_long = shake_hands(4 * KIB + 1);
+    assert_true(is_hung_up_on(too_long, PATIENCE_MS));
+    close(too_long);
+    for (size_t i = 0; i < COUNT_OF(fds); i++)
+        fds[i] = shake_hands(4 * KIB);
+    assert_eventually(count_hung_up_on(fds, COUNT_OF(fds)) > 0);
+
+    fabric.may_connect = true;
+    size_t answered = 0;
+    for (size_t i = 0; i < COUNT_OF(fds); i++) {
+        answered += read(fds[i], &(char){0}, 1) == 1;
+        close(fds[i]);
+    }
+    assert_int_equal(answered, MOST_UNDER_WAY);
 }
 
 PLUGIN_TEST(tcp_carries_the_memory_of_a_device_that_it_knows_nothing_of)

@@ -35,6 +35,15 @@ TEST(routable_gids_beat_link_local_overlay_and_first_version_ones)
     assert_int_equal(table[0].address.kind, RDMA_ROCE_LINK_LOCAL);
 }
 
+TEST(a_nic_offers_only_its_best_addresses)
+{
+    verbs_gid table[MW_MAX_NIC_ADDRESSES + 1] = {{address("2001:db8::1", 0), 0, "eth0"}};
+    for (uint32_t i = 1; i < COUNT_OF(table); i++)
+        table[i] = (verbs_gid){address("::ffff:10.0.0.1", 0), i, "eth0"};
+    assert_int_equal(verbs_choose_gids(table, COUNT_OF(table), -1), MW_MAX_NIC_ADDRESSES);
+    assert_int_equal(table[MW_MAX_NIC_ADDRESSES].index, 0);
+}
+
 TEST(addresses_are_of_one_kind_and_if_possible_of_one_subnet)
 {
     mw_nic_state ours = {.address_count = 3,

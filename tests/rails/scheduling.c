@@ -360,3 +360,15 @@ MODEL_TEST(memory_that_mooncakes_callers_did_not_register_goes_over_tcp)
     assert_true(model.requests >= SLICES);
     assert_true(is_over("model"));
 }
+
+MODEL_TEST(nics_named_beyond_the_limit_are_not_used)
+{
+    char setting[256] = "nics=";
+    for (int i = 0; i <= MW_MAX_NICS; i++)
+        snprintf(setting + strlen(setting), 8, "nic%d,",
+                 i < MW_MAX_NICS - 1 ? 0 : i - MW_MAX_NICS + 2);
+    connect_with("model", SETTINGS(setting));
+    warm_up_until_used(0x3);
+    move_and_check(MW_WRITE, BYTES);
+    assert_int_equal(model.nics[2].bytes, 0);
+}

@@ -124,6 +124,18 @@ MACHINE_TEST(the_matrix_is_described_as_mooncake_has_it)
     json_decref(matrix);
 }
 
+MACHINE_TEST(a_matrix_is_under_one_mib)
+{
+    static char text[MIB + 1];
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/matrix.json", sysfs);
+    for (size_t bytes = MIB - 1; bytes <= MIB; bytes++) {
+        snprintf(text, sizeof text, "%*s", (int)bytes, "{\"cpu:0\": [[\"mlx5_7\"], []]}");
+        write_file("matrix.json", text);
+        assert_status(rails_topology_load(&machine, path), bytes < MIB ? MW_OK : MW_ERR_LIMIT);
+    }
+}
+
 MACHINE_TEST(a_matrix_overrides_sysfs)
 {
     write_file("matrix.json",

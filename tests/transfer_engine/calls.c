@@ -189,6 +189,26 @@ SCENE_TEST(a_notification_waits_for_earlier_submissions_and_a_busy_batch_is_not_
     assert_int_equal(freeBatchID(scene.ours, batch), 0);
 }
 
+SCENE_TEST(notifications_beyond_one_calls_worth_wait_for_the_next)
+{
+    enum { MOST_AT_ONCE = 65536 };
+    if (UNDER_TSAN) /* which makes so many round trips slow */
+        skip();
+    setenv("MOONWIRE_MAX_NOTIFICATIONS", "70000", 1);
+    tear_down(state);
+    set_up(state);
+    unsetenv("MOONWIRE_MAX_NOTIFICATIONS");
+    for (int i = 0; i <= MOST_AT_ONCE; i++) {
+        notify_msg_t message = {"a", i < MOST_AT_ONCE ? "early" : "last"};
+        assert_int_equal(genNotifyInEngine(scene.ours, scene.segment, message), 0);
+    }
+    int count = 0;
+    notify_msg_t *messages = getNotifsFromEngine(scene.theirs, &count);
+    assert_int_equal(count, MOST_AT_ONCE);
+    freeNotifsMsgBuf(messages, count);
+    assert_string_equal(notifications(), "a:last,");
+}
+
 SCENE_TEST(batches_that_were_refused_once_do_not_pile_up)
 {
     enum { MOST_REFUSED = 4096 };

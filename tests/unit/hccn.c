@@ -137,6 +137,18 @@ TEST_WITH(hccn_tool_supplies_only_what_the_file_lacks, make_folder, remove_folde
     assert_status(ascend_find_address("/dev/zero", 2, &ip), MW_ERR_INVALID);
 }
 
+TEST_WITH(hccn_conf_has_at_most_one_mib, make_folder, remove_folder)
+{
+    static char blanks[MIB];
+    static const char line[] = "address_3=192.0.2.1";
+    for (size_t bytes = MIB; bytes <= MIB + 1; bytes++) {
+        memset(blanks, ' ', bytes - strlen(line) - strlen("\n\n"));
+        write_file(conf, line, blanks);
+        assert_status(ascend_find_address(conf, 3, &ip), bytes == MIB ? MW_OK : MW_ERR_INVALID);
+    }
+    assert_error_mentions("over 1 MiB");
+}
+
 TEST_WITH(hccn_tool_failures_name_both_things_tried, make_folder, remove_folder)
 {
     const char *const cases[][2] = {{"echo 'link is down' >&2; exit 1", "link is down"},
