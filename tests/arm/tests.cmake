@@ -7,9 +7,10 @@ endif()
 add_custom_target(arm_tests DEPENDS test_arm test_unit test_conformance moonwire_command transfer_engine)
 
 # Through the environment, so that the processes that a test starts get the same machine.
+# With large pages, qemu 7.2 faults on libc's SVE copies into the main thread's thread-local storage.
 function(emulated_test name page_kib program)
   math(EXPR page_bytes "${page_kib} * 1024")
-  moonwire_test(arm.${page_kib}k.${name} ${CMAKE_COMMAND} -E env QEMU_PAGESIZE=${page_bytes}
+  moonwire_test(arm.${page_kib}k.${name} ${CMAKE_COMMAND} -E env QEMU_PAGESIZE=${page_bytes} QEMU_CPU=max,sve=off
                 QEMU_LD_PREFIX=${MOONWIRE_EMULATED_ROOT} TEST_EMULATOR=${CMAKE_CROSSCOMPILING_EMULATOR}
                 ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:${program}> ${ARGN})
 endfunction()
